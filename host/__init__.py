@@ -1,0 +1,3 @@
+from host.errors import XnoriteError
+
+__all__ = ["XnoriteError"]

@@ -1,0 +1,1 @@
+"""Private: runs networks on a device."""

@@ -1,0 +1,1 @@
+"""The gateware, its simulator and its build flows. Only `hw.build` is public."""

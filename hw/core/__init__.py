@@ -1,0 +1,1 @@
+"""The accelerator: one file for each stage, and no vendor primitives."""

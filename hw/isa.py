@@ -1,0 +1,268 @@
+"""Commands and the words that they move: the one definition. Standard library only.
+
+Four units (load, weights, conv, store) each run their own commands in order, and all at once.
+A command waits until the other units have finished the number of commands that it names.
+
+DDR addresses count qwords (8 bytes) from the start of the DMA window. A qword of codes holds one
+pixel of one block of channels: bit j is the low bit of channel j, and bit 32 + j its high bit.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from hw.record import Record, bits
+from hw.registers import Documented
+
+REVISION = 1
+
+BEAT_BYTES = 16
+QWORD_BYTES = 8
+QWORD_LANES = 32
+COMMAND_BEATS = 3
+CHECKSUM_BITS = 16
+"""The top bits of a command make the XOR of all its 16-bit pieces equal `CHECKSUM`."""
+CHECKSUM = 0xB17E
+
+ADDRESS_BITS = 27
+LOCAL_BITS = 14
+COUNT_BITS = 24
+LOOP_BITS = 12
+RUN_BITS = 20
+COORDINATE_BITS = 14
+
+ACCUMULATOR_BITS = 24
+SUM_BITS = 33
+"""One more than an int32, since weights that are not all odd give twice the sum."""
+PAIR_EXCESS = {(1, 1): 0, (1, -1): 3, (-1, -1): 7, (-1, 1): 4}
+"""What a PE adds to wa * a + wb * b, for each pair of weights (wa, wb)."""
+PAIR_MAX = 7
+"""The largest term of one pair, excess included."""
+
+VECTOR_LANES = 4
+WIDE_BEATS = QWORD_LANES // VECTOR_LANES
+"""Beats in one pixel of one block of int32 values."""
+MULTIPLIER_BITS = 24
+COEFFICIENT_SLOTS = 16
+"""Blocks whose multipliers and biases the vector unit holds."""
+STAIR_ENTRIES = 256
+"""Thresholds per channel that the vector unit holds."""
+PICTURE_PIXEL_BYTES = 4
+PICTURE_DIGITS = 4
+
+
+class Opcode(Documented):
+    LOAD = 1, "Copies from DDR to a buffer on the chip."
+    WEIGHTS = 2, "Appends to the weight ring, as room comes free."
+    CONV = 3, "Walks a tile of pixels through the array."
+    STORE = 4, "Moves results to DDR or the feature buffer, through the vector unit if asked."
+
+
+class Target(Documented):
+    """Where a load goes. `local` counts qwords in each."""
+
+    FEATURES = 0, "The feature buffer."
+    PICTURE = (
+        1,
+        (
+            "The feature buffer, through the picture packer. Each pixel of four bytes becomes four "
+            "qwords, one per base-4 digit, whose lanes hold this pixel and the seven before it."
+        ),
+    )
+    TAPS = 2, "The tap table: a `Step` in each beat."
+    OPERANDS = 3, "The vector unit's stream of int32 operands."
+    MULTIPLIERS = 4, "Per slot, 32 int32 multipliers of the first term, then 32 of the others."
+    BIASES = 5, "Per slot, 32 int32 biases."
+    STAIRS = 6, "Per entry, 32 int32 thresholds."
+
+
+class Output(Documented):
+    """What the finish stage does with a sum."""
+
+    KEEP = 0, "Keeps it, for a later command to resume."
+    CODES = 1, "Thresholds and pools it: a qword for each window."
+    SUMS = 2, "Passes it on as int32: eight beats for each pixel."
+    HALF_SUMS = 3, "The same, halved."
+
+
+class Source(Documented):
+    """What a store moves."""
+
+    CODES = 0, "Qwords from the finish stage."
+    SUMS = 1, "Beats of int32 from the finish stage."
+    VECTOR = 2, "Beats of int32 from the vector unit."
+    DIGITS = 3, "Qwords from the vector unit's threshold search, lowest digit first."
+
+
+@dataclass
+class Command(Record):
+    """The head of every command."""
+
+    OPCODE: ClassVar[Opcode]
+
+    opcode: int = bits(3, "An `Opcode`.")
+    after_loads: int = bits(COUNT_BITS, "Loads that must have finished first.")
+    after_convs: int = bits(COUNT_BITS, "Convs that must have finished first.")
+    after_stores: int = bits(COUNT_BITS, "Stores that must have finished first.")
+
+    def __post_init__(self) -> None:
+        self.opcode = self.OPCODE
+
+    def encode(self) -> bytes:
+        word, checksum = self.pack(), CHECKSUM
+        body_bits = COMMAND_BEATS * BEAT_BYTES * 8 - CHECKSUM_BITS
+        for offset in range(0, body_bits, CHECKSUM_BITS):
+            checksum ^= word >> offset & (1 << CHECKSUM_BITS) - 1
+        return (word | checksum << body_bits).to_bytes(COMMAND_BEATS * BEAT_BYTES, "little")
+
+
+@dataclass
+class Transfer(Command):
+    """Runs of consecutive qwords, under three nested loops; loop 0 is the innermost.
+
+    When loop i advances, the start of the run moves by `jump_i`, modulo the field's range.
+    """
+
+    address: int = bits(ADDRESS_BITS, "Start of the first run.")
+    run: int = bits(RUN_BITS, "Qwords in a run.")
+    last_0: int = bits(LOOP_BITS, "Turns of loop 0, less one.")
+    last_1: int = bits(LOOP_BITS, "Turns of loop 1, less one.")
+    last_2: int = bits(LOOP_BITS, "Turns of loop 2, less one.")
+    jump_0: int = bits(ADDRESS_BITS, "Jump of loop 0.")
+    jump_1: int = bits(ADDRESS_BITS, "Jump of loop 1.")
+    jump_2: int = bits(ADDRESS_BITS, "Jump of loop 2.")
+
+
+@dataclass
+class Load(Transfer):
+    """Only `FEATURES` takes odd addresses and runs."""
+
+    OPCODE = Opcode.LOAD
+
+    due: int = bits(COUNT_BITS, "Of a load and a weights command, the one due first gets the bus.")
+    target: int = bits(3, "A `Target`.")
+    local: int = bits(LOCAL_BITS, "Where the first run goes; wraps at the end of the buffer.")
+    local_jump_0: int = bits(LOCAL_BITS, "Jump of `local` for loop 0.")
+    local_jump_1: int = bits(LOCAL_BITS, "Jump of `local` for loop 1.")
+    local_jump_2: int = bits(LOCAL_BITS, "Jump of `local` for loop 2.")
+
+
+@dataclass
+class Weights(Command):
+    """A word of the ring is a `Channel` for each PE, or the weights of one step.
+
+    For lane j of the step's two taps, with weights (wa, wb), the word has a field of one bit per
+    PE that says wa < 0, and then one that says wa != wb.
+    """
+
+    OPCODE = Opcode.WEIGHTS
+
+    due: int = bits(COUNT_BITS, "As in a load, which wins a draw.")
+    address: int = bits(ADDRESS_BITS, "The first word; even.")
+    words: int = bits(16, "Words to append.")
+
+
+@dataclass
+class Conv(Command):
+    """Loops, from the outermost: block, image, y, x, pool y, pool x, and then the steps.
+
+    When a loop advances, the pixel's address in the feature buffer moves by its jump.
+    """
+
+    OPCODE = Opcode.CONV
+
+    origin: int = bits(LOCAL_BITS, "Address of the first pixel's window.")
+    last_pool_x: int = bits(6, "Width of a pooling window, less one.")
+    last_pool_y: int = bits(6, "Height of a pooling window, less one.")
+    last_x: int = bits(LOOP_BITS, "Output columns, less one.")
+    last_y: int = bits(LOOP_BITS, "Output lines, less one.")
+    last_image: int = bits(LOOP_BITS, "Images, less one.")
+    last_block: int = bits(8, "Blocks of output channels, less one.")
+    jump_pool_x: int = bits(LOCAL_BITS, "Jump to the next pixel of a pooling window.")
+    jump_pool_y: int = bits(LOCAL_BITS, "Jump to the next line of a pooling window.")
+    jump_x: int = bits(LOCAL_BITS, "Jump to the next output column.")
+    jump_y: int = bits(LOCAL_BITS, "Jump to the next output line.")
+    jump_image: int = bits(LOCAL_BITS, "Jump to the next image.")
+    left: int = bits(COORDINATE_BITS, "Input column of the first window, in two's complement.")
+    top: int = bits(COORDINATE_BITS, "Input line of the first window, in two's complement.")
+    stride_x: int = bits(6, "Input columns between pixels of a pooling window.")
+    stride_y: int = bits(6, "Input lines between pixels of a pooling window.")
+    hop_x: int = bits(9, "Input columns between outputs.")
+    hop_y: int = bits(9, "Input lines between outputs.")
+    width: int = bits(COORDINATE_BITS - 1, "Columns from this one on, or below 0, are padding.")
+    height: int = bits(COORDINATE_BITS - 1, "The same for lines.")
+    taps: int = bits(10, "The first step in the tap table; wraps.")
+    last_step: int = bits(10, "Steps for each pixel, less one.")
+    ring: int = bits(10, "Words appended before the first block's, modulo twice the ring's size.")
+    block_words: int = bits(10, "Words of each block: its `Channel` word, then its weights.")
+    release: int = bits(1, "Frees the ring up to the end of each block, once that is done.")
+    resume: int = bits(1, "Starts from the kept sums, not from the bias.")
+    output: int = bits(2, "An `Output`.")
+
+
+@dataclass
+class Store(Transfer):
+    """The vector unit makes each item from `bias` and its terms (value * multiplier) >> shift.
+
+    Its threshold search then counts the thresholds that the item reaches, among the ascending
+    entries `stairs` + 1 to `stairs` + 4 ** digits - 1.
+    """
+
+    OPCODE = Opcode.STORE
+
+    source: int = bits(2, "A `Source`.")
+    on_chip: int = bits(1, "The addresses are in the feature buffer.")
+    mark: int = bits(1, "Appends the counters to the log when done.")
+    items: int = bits(RUN_BITS, "Pixels that the vector unit makes.")
+    last_term: int = bits(22, "Terms of each item, less one.")
+    from_array: int = bits(1, "The first term is a sum from the array, not an operand.")
+    first_shift: int = bits(5, "Shift of the first term.")
+    other_shift: int = bits(5, "Shift of the other terms.")
+    maximum: int = bits(1, "Takes the largest term, not the bias plus all terms.")
+    relu: int = bits(1, "Turns a negative item into 0.")
+    slot: int = bits(4, "Where the multipliers and biases are.")
+    stairs: int = bits(8, "Where the thresholds are; a multiple of 4 ** digits.")
+    last_digit: int = bits(2, "Digits that the search makes, less one.")
+
+
+@dataclass
+class Tap(Record):
+    """One qword of a pixel's window."""
+
+    offset: int = bits(LOCAL_BITS, "Added to the pixel's address.")
+    dx: int = bits(6, "Added to the pixel's column, to tell padding.")
+    dy: int = bits(6, "Added to the pixel's line.")
+    pad: int = bits(2, "The code that padding reads as.")
+    lanes: int = bits(6, "Lanes from this one on read as code 0.")
+
+
+class Carry(Documented):
+    """What a step does with the accumulator, before it adds its own term."""
+
+    CLEAR = 0, "Starts from 0."
+    KEEP = 1, "Leaves it."
+    DOUBLE = 2, "Doubles it, for the next plane of the weights."
+    QUADRUPLE = 3, "Multiplies it by 4, for the next digit of the inputs."
+
+
+@dataclass
+class Step(Record):
+    """One cycle of the array. One tap's offset must be even and the other's odd."""
+
+    a: int = bits(sum(Tap.widths().values()), "The first `Tap`.")
+    b: int = bits(sum(Tap.widths().values()), "The second `Tap`.")
+    word: int = bits(9, "The weights, counted from the block's `Channel` word.")
+    carry: int = bits(2, "A `Carry`.")
+
+
+NEVER = (1 << 15) - 1
+"""As `Channel.below` or `Channel.above`: a threshold that no sum passes."""
+
+
+@dataclass
+class Channel(Record):
+    """With s = sum + bias, the code counts which of -`below`, 0 and `above` s reaches."""
+
+    bias: int = bits(SUM_BITS, "In two's complement.")
+    below: int = bits(15, "Distance of the first threshold below the second, or `NEVER`.")
+    above: int = bits(15, "Distance of the third threshold above the second, or `NEVER`.")
+    flip: int = bits(1, "After pooling, the code becomes 3 - code.")

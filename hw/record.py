@@ -1,0 +1,48 @@
+"""Bit records that gateware, driver and docs all read from one declaration."""
+
+import dataclasses
+from typing import Any, NamedTuple, TypeVar
+
+_R = TypeVar("_R", bound="Record")
+
+
+def bits(width: int, doc: str, default: int = 0) -> Any:
+    """Declares an unsigned field of a `Record` dataclass."""
+    return dataclasses.field(default=default, metadata={"width": width, "doc": doc})
+
+
+class Field(NamedTuple):
+    name: str
+    offset: int
+    width: int
+    doc: str
+
+
+@dataclasses.dataclass
+class Record:
+    """Base of dataclasses made of `bits` fields. The first field takes the lowest bits."""
+
+    @classmethod
+    def layout(cls) -> list[Field]:
+        fields, offset = [], 0
+        for field in dataclasses.fields(cls):
+            fields.append(Field(field.name, offset, **field.metadata))
+            offset += field.metadata["width"]
+        return fields
+
+    @classmethod
+    def widths(cls) -> dict[str, int]:
+        return {field.name: field.width for field in cls.layout()}
+
+    @classmethod
+    def unpack(cls: type[_R], word: int) -> _R:
+        return cls(**{f.name: word >> f.offset & (1 << f.width) - 1 for f in cls.layout()})
+
+    def pack(self) -> int:
+        word = 0
+        for field in reversed(dataclasses.fields(self)):
+            value, width = int(getattr(self, field.name)), field.metadata["width"]
+            if not 0 <= value < 1 << width:
+                raise ValueError(f"{field.name}={value} does not fit in {width} unsigned bits")
+            word = word << width | value
+        return word
