@@ -1,0 +1,1 @@
+"""Private: turns an integer network into commands."""
