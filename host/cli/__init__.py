@@ -1,0 +1,81 @@
+"""The `xnorite` command: arguments and printing only.
+
+A subcommand is one module, listed in `_COMMANDS`. Its docstring is its help, `configure(parser)`
+adds its arguments, and `execute(args)` returns its exit status: 0, or 1 for a check that failed.
+It raises `XnoriteError` for a mistake, prints through `terminal`, and writes through `host.files`.
+Every module is imported at the start, so each imports anything beyond NumPy inside `execute`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import re
+import signal
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from host.cli import terminal
+from host.errors import XnoriteError
+
+__all__ = ["main"]
+
+_COMMANDS: tuple[str, ...] = ()
+_MISTAKE = 2
+_SIGNALLED = 128
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        # So that `--mean -1,0,1` is a value, not an unknown option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise XnoriteError(f"{message} (see `{self.prog} --help`)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="xnorite",
+        description="Runs networks with 1-bit weights on the accelerator, or on its simulation.",
+        epilog="Start with `xnorite demo`.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name in _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        command.set_defaults(execute=module.execute)
+        module.configure(command)
+    return parser
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    # Unwinding drains the board's bus and removes unfinished files.
+    raise SystemExit(_SIGNALLED + number)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        args = _parser().parse_args(argv)
+        return args.execute(args)
+    except KeyboardInterrupt:
+        terminal.note("xnorite: interrupted")
+        return _SIGNALLED + signal.SIGINT
+    except XnoriteError as error:
+        message = str(error)
+    except ModuleNotFoundError as error:
+        message = (
+            f"this needs the Python module {error.name}, which is not installed. With NumPy alone,"
+            " as on the board, run a .xnr file on a .npy file, with --device board or numpy"
+        )
+    except MemoryError:
+        message = "out of memory"
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    terminal.note(*f"xnorite: error: {message}".split("\n"))
+    return _MISTAKE

@@ -1,0 +1,74 @@
+"""The arguments that several subcommands share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import host
+from host.cli import terminal
+
+if TYPE_CHECKING:
+    from host.model import Model
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    """The `type` of an argument that is a whole number."""
+
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return parse
+
+
+def _numbers(text: str) -> float | tuple[float, ...]:
+    try:
+        values = tuple(float(part) for part in text.split(","))
+    except ValueError:
+        values = (math.nan,)
+    if not all(map(math.isfinite, values)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or numbers with commas")
+    return values[0] if len(values) == 1 else values
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", type=Path, help="a .onnx, .onnx.gz, .pb, .tflite or .xnr file"
+    )
+    pixels = parser.add_argument_group(
+        "pixels",
+        "The model's input is (pixel - mean) / std. Each is one number, or one per channel with"
+        " commas. A .xnr file has its own.",
+    )
+    pixels.add_argument("--mean", type=_numbers, help="default: 0")
+    pixels.add_argument("--std", type=_numbers, help="default: 255")
+
+
+def add_device(parser: argparse.ArgumentParser, default: str = "sim") -> None:
+    parser.add_argument(
+        "--device",
+        choices=("sim", "numpy", "board"),
+        default=default,
+        help=f"the simulated RTL, its fast NumPy model, or the DE10-Nano (default: {default})",
+    )
+
+
+def load_model(args: argparse.Namespace) -> Model:
+    """Loads MODEL and prints the mean and deviation, since wrong ones give wrong classes."""
+    model = host.load(args.model, mean=args.mean, std=args.std)
+    shape = "x".join(map(str, model.input_shape))
+    terminal.say(
+        f"{args.model.name}: input {shape}, mean {_commas(model.mean)}, std {_commas(model.std)}"
+    )
+    return model
+
+
+def _commas(values: Any) -> str:
+    return ",".join(f"{value:.10g}" for value in np.ravel(values))
