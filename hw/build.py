@@ -1,0 +1,169 @@
+"""Builds the accelerator for a board, estimates its area, or times it on an ECP5."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import importlib
+import json
+import pkgutil
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import boards
+from hw.config import SHIPPED, Config
+from hw.flow import ecp5, estimate, quartus, summaries
+from hw.flow.board import BITSTREAM, UNCOMPRESSED_BITSTREAM, Board, elaborate
+from hw.flow.packing import total
+from hw.flow.tools import BuildError
+
+__all__ = ["main"]
+
+_REPORT = "report.json"
+_OPTIONS = {
+    "rows": "rows of the array: output pixels computed at once",
+    "num_pe": "PEs in a row",
+    "feature_words": "qwords in the feature buffer",
+    "weight_words": "words in the weight ring",
+    "tap_words": "steps in the tap table",
+    "partial_pixels": "pixels in the partial-sum memory",
+    "clock_mhz": "the clock, in MHz",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 1 for a failed build. A mistake in the options exits with 2."""
+    parser = _parser()
+    args = parser.parse_args(argv)
+    try:
+        config = Config(**{name: getattr(args, name) for name in _OPTIONS})
+    except ValueError as error:
+        parser.error(str(error))
+    folder = args.out or Path("build", args.target + ("_estimate" if args.estimate else ""))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _remove(folder, [_REPORT])
+    except OSError as error:
+        parser.error(f"cannot build in {folder}: {error.strerror}")
+
+    try:
+        if args.target == "ecp5":
+            _time_on_ecp5(config, args.seed, folder)
+        else:
+            board = importlib.import_module(f"boards.{args.target}").BOARD
+            (_estimate if args.estimate else _build)(board, config, folder)
+    except (BuildError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("error: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m hw.build", description=__doc__)
+    parser.set_defaults(estimate=False)
+    targets = parser.add_subparsers(dest="target", required=True)
+
+    def add_target(name: str, summary: str, defaults: Config) -> argparse.ArgumentParser:
+        target = targets.add_parser(name, help=summary, description=summary)
+        target.add_argument("--out", type=Path, metavar="DIR", help="default: a folder in build/")
+        for option, meaning in _OPTIONS.items():
+            target.add_argument(
+                "--" + option.replace("_", "-"),
+                type=int,
+                metavar="N",
+                default=getattr(defaults, option),
+                help=f"{meaning} (default: %(default)s)",
+            )
+        return target
+
+    for board in pkgutil.iter_modules(boards.__path__):
+        target = add_target(board.name, "write the Quartus project, and compile it", SHIPPED)
+        target.add_argument(
+            "--estimate", action="store_true", help="only estimate the area, with Yosys"
+        )
+    one_row = dataclasses.replace(SHIPPED, rows=1)
+    target = add_target("ecp5", "place and route the core on an ECP5, for its timing", one_row)
+    target.add_argument("--seed", type=int, default=1, metavar="N", help="the placer's seed")
+    return parser
+
+
+def _core(config: Config) -> Any:
+    from hw.core import Core
+
+    return Core(config)
+
+
+def _build(board: Board, config: Config, folder: Path) -> None:
+    _remove(folder, [*quartus.BITSTREAMS, quartus.FIT_SUMMARY, quartus.TIMING_SUMMARY])
+    try:
+        print("Writing the Quartus project", flush=True)
+        quartus.write_project(elaborate(board, _core(config), config), board.boot_files, folder)
+        quartus.compile_project(folder)
+        _check_quartus_results(config, folder)
+        quartus.write_bitstreams(folder)
+    except BaseException:
+        _remove(folder, quartus.BITSTREAMS)
+        raise
+    print(f"Wrote {BITSTREAM} and {UNCOMPRESSED_BITSTREAM} in {folder}")
+
+
+def _check_quartus_results(config: Config, folder: Path) -> None:
+    used = summaries.read_fit(folder / quartus.FIT_SUMMARY)
+    slacks = summaries.read_timing(folder / quartus.TIMING_SUMMARY)
+    fmax = summaries.fmax_mhz(slacks, config.clock_mhz)
+    failed = sorted((slack for slack in slacks if slack.failed), key=lambda slack: slack.ns)
+    timing = {"fmax_mhz": round(fmax, 2), "worst_slack_ns": min(slack.ns for slack in slacks)}
+    _report(folder, "quartus", config, **used._asdict(), **timing, timing_met=not failed)
+    print(f"{used.alms:,} ALMs, {used.m10k} M10Ks, {used.dsp} DSPs; Fmax {fmax:.1f} MHz")
+    if failed:
+        advice = (
+            f"Try --clock-mhz {int(fmax)} or less, or fewer --rows."
+            if fmax < config.clock_mhz
+            else "Try another --clock-mhz, which gives another placement."
+        )
+        raise BuildError(f"timing failed, so no bitstream was kept: {failed[0]}. {advice}")
+
+
+def _estimate(board: Board, config: Config, folder: Path) -> None:
+    print("Synthesising with Yosys, which takes some minutes", flush=True)
+    blocks = estimate.synthesise(elaborate(board, _core(config), config), folder)
+    used = total(blocks.values())
+    details = {name: block._asdict() for name, block in blocks.items()}
+    _report(folder, "yosys", config, **used._asdict(), blocks=details)
+    print(estimate.table(blocks, board.budget))
+    print(f"A Yosys estimate, for {config.macs_per_cycle:,} MACs a cycle. Quartus will differ.")
+    if excess := estimate.excess(used, board.budget):
+        raise BuildError("the design is over its budget: " + ", ".join(excess))
+
+
+def _time_on_ecp5(config: Config, seed: int, folder: Path) -> None:
+    print(f"Placing and routing on an {ecp5.DEVICE}, which takes some minutes", flush=True)
+    timing = ecp5.place_and_route(_core(config), config.clock_mhz, seed, folder)
+    fmax, met = timing.fmax_mhz, timing.fmax_mhz >= config.clock_mhz
+    _report(folder, "nextpnr", config, fmax_mhz=round(fmax, 2), timing_met=met, cells=timing.cells)
+    print(ecp5.describe(timing))
+    print(f"Fmax: {fmax:.2f} MHz")
+    if not met:
+        raise BuildError(f"the core closes {fmax:.2f} MHz, under the {config.clock_mhz} MHz asked")
+
+
+def _report(folder: Path, source: str, config: Config, **figures: object) -> None:
+    report = {"source": source, "macs_per_cycle": config.macs_per_cycle, **figures}
+    report["config"] = dataclasses.asdict(config)
+    (folder / _REPORT).write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clean up as for Ctrl-C
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""Reads the fit and timing summaries that Quartus writes."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from hw.flow.packing import Resources
+from hw.flow.tools import BuildError
+
+_FIT_KEYS = (
+    "Logic utilization (in ALMs)",
+    "Total RAM Blocks",
+    "Total DSP Blocks",
+    "Total registers",
+)
+_RECORD = re.compile(
+    r"^Type\s*: (?:(?P<corner>.*) Model )?(?P<check>[A-Za-z ]+) '(?P<clock>.*)'\s*\n"
+    r"Slack\s*: (?P<slack>-?\d+\.\d+)\s*$",
+    re.MULTILINE,
+)
+
+
+class Slack(NamedTuple):
+    corner: str
+    check: str
+    clock: str
+    ns: float
+
+    @property
+    def failed(self) -> bool:
+        return f"{self.ns}".startswith("-")  # Quartus rounds a near miss to -0.000
+
+    @property
+    def of_pll(self) -> bool:
+        return self.clock.endswith("divclk")
+
+    def __str__(self) -> str:
+        return f"{self.check.lower()} slack {self.ns:.3f} ns on {self.clock} ({self.corner})"
+
+
+def read_fit(path: Path) -> Resources:
+    values = dict(re.findall(r"^(.+?) : (.*)$", _read(path), re.MULTILINE))
+    status = values.get("Fitter Status", "no status")
+    if not status.startswith("Successful"):
+        raise BuildError(f"the fitter did not succeed: {path} says {status!r}")
+    counts = []
+    for key in _FIT_KEYS:
+        count = re.match(r"\d[\d,]*", values.get(key, ""))
+        if count is None:
+            raise BuildError(f"{path} has no figure for {key!r}")
+        counts.append(int(count[0].replace(",", "")))
+    return Resources(*counts)
+
+
+def read_timing(path: Path) -> list[Slack]:
+    text = _read(path)
+    slacks = [
+        Slack(record["corner"] or "", record["check"], record["clock"], float(record["slack"]))
+        for record in _RECORD.finditer(text)
+    ]
+    # A record that cannot be read may be the one that failed.
+    if not slacks or len(slacks) != len(re.findall(r"^Type\s*:", text, re.MULTILINE)):
+        raise BuildError(f"{path} is not a whole timing summary")
+    return slacks
+
+
+def fmax_mhz(slacks: list[Slack], clock_mhz: int) -> float:
+    """Of the PLL's clock, from its worst setup slack."""
+    setup = [slack.ns for slack in slacks if slack.of_pll and slack.check == "Setup"]
+    if not setup:
+        raise BuildError("Quartus did not time the PLL's clock, so the design is unconstrained")
+    period = 1000 / clock_mhz - min(setup)
+    if period <= 0:
+        raise BuildError(f"Quartus timed the PLL's clock at less than {clock_mhz} MHz")
+    return 1000 / period
+
+
+def _read(path: Path) -> str:
+    if not path.is_file():
+        raise BuildError(f"Quartus did not write {path}")
+    return path.read_text(encoding="latin-1")
