@@ -107,7 +107,7 @@ def test_gradients_agree_with_finite_differences(seed, monkeypatch):
         for _ in range(4):
             direction = rng.standard_normal(gradient.shape)
             slope = (loss(which, direction) - loss(which, -direction)) / 2
-            slack = 1e-4 * (1 + np.linalg.norm(gradient))
+            slack = 1e-4 * (1 + float(np.linalg.norm(gradient)))
             assert (gradient * direction).sum() == pytest.approx(slope, abs=slack)
 
 
