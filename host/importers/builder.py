@@ -1,0 +1,136 @@
+"""The graph while it grows, and the passage between its maps and the model's own axes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from host import graph as g
+from host.importers import limits, rearrange
+from host.importers.problems import Unsupported, require
+from host.importers.variable import Variable
+
+INPUT = "input"
+
+
+def map_shape(shape: g.Shape, channel_axis: int) -> g.Shape:
+    """The (H, W, C) that holds a tensor: its last other axis is the width."""
+    *lines, width = (1, *shape[:channel_axis], *shape[channel_axis + 1 :])
+    return (math.prod(lines), width, shape[channel_axis])
+
+
+def _channels_last(rank: int, channel_axis: int) -> list[int]:
+    return [*(axis for axis in range(rank) if axis != channel_axis), channel_axis]
+
+
+class Builder:
+    def __init__(self, budget: limits.Budget, *, batch: int, channels_first: bool) -> None:
+        self.budget = budget
+        self.batch = batch
+        """The batch size that the file names. Its shapes are read as if that were 1."""
+        self.channels_first = channels_first
+        """The format's habit, which decides where nothing else does."""
+        self.layer = INPUT
+        """The name that new nodes get."""
+        self.shapes: dict[str, g.Shape] = {}
+        self.makers: dict[str, g.Node] = {}
+        self._maps: dict[tuple[Variable, int], str] = {}
+
+    def add(self, kind: type[g.Node], inputs: list[str], result: g.Shape, **fields: Any) -> str:
+        """Adds a node whose output has the shape `result`, and returns that tensor."""
+        limits.check_shape(result)
+        limits.check_count(len(self.makers) + 1, limits.CONNECTIONS, "steps")
+        require(all(result), "its result is empty")
+        for field, value in fields.items():
+            if isinstance(value, np.ndarray):
+                require(np.isfinite(value).all(), f"NaN or infinity among its {field} values")
+        name = fields.pop("name", "") or self.layer
+        output = f"{name}:{len(self.makers)}"
+        self.shapes[output] = result
+        self.makers[output] = kind(name, tuple(inputs), output, **fields)
+        return output
+
+    def start(self, shape: g.Shape, channel_axis: int | None) -> Variable:
+        """The model's input, given the shape of a sample. None is a grey map with no such axis."""
+        self.shapes[INPUT] = shape
+        if channel_axis is None:
+            split, channel_axis = (*shape, 1), len(shape) + 1
+        else:
+            split = shape
+        axes = tuple(_channels_last(len(split), channel_axis - 1))
+        result = map_shape((1, *split), channel_axis)
+        tensor = self.add(g.Layout, [INPUT], result, split=split, axes=axes, shape=result)
+        return self.from_map(tensor, (1, *split), channel_axis).reshape((1, *shape), self.budget)
+
+    def axis(self, axis: int, rank: int) -> int:
+        """An axis that an operator works along, counted from the front."""
+        require(-rank <= axis < rank, f"a tensor with {rank} axes has no axis {axis}")
+        return axis % rank
+
+    def keep_samples_apart(self, axis: int) -> None:
+        if axis == 0 and self.batch > 1:
+            raise Unsupported("it works across the samples of a batch")
+
+    def channel_axis(self, x: Variable) -> int:
+        """The axis of `x` that is best taken for the channels."""
+        rows, columns, channels = (np.array(c.shape) > 1 for c in x.coordinates)
+        if channels.sum() == 1 and not (channels & (rows | columns)).any():
+            return int(channels.argmax())
+        first, last = min(1, x.ndim - 1), x.ndim - 1
+        usual, other = (first, last) if self.channels_first else (last, first)
+        return other if not channels.any() and x.shape[other] == 1 < x.shape[usual] else usual
+
+    def to_map(self, x: Variable, channel_axis: int) -> str:
+        """The tensor that holds `x` in its `map_shape`, made now if need be."""
+        if (x, channel_axis) not in self._maps:
+            target = x.transpose(_channels_last(x.ndim, channel_axis))
+            target = target.reshape(map_shape(x.shape, channel_axis), self.budget)
+            tensor = x.tensor
+            for step in rearrange.steps(self.shapes[tensor], target, self.budget):
+                tensor = self.add(step.node, [tensor], step.shape, name=x.layer, **step.fields)
+            self._maps[x, channel_axis] = tensor
+        return self._maps[x, channel_axis]
+
+    def from_map(self, tensor: str, shape: g.Shape, channel_axis: int) -> Variable:
+        """The inverse of `to_map`."""
+        order = _channels_last(len(shape), channel_axis)
+        x = Variable.of_map(tensor, self.shapes[tensor], self.budget)
+        x = x.reshape(tuple(shape[axis] for axis in order), self.budget)
+        return x.transpose([order.index(axis) for axis in range(len(shape))])
+
+    def finish(self, y: Variable, dtype: str) -> g.Graph:
+        self.layer = "output"
+        tensor, axes = self._output_layout(y)
+        shape = y.shape[1:] if y.shape[:1] == (1,) else y.shape
+        split = self.shapes[tensor]
+        output = self.add(
+            g.Layout, [tensor], shape, split=split, axes=axes, shape=shape, dtype=dtype
+        )
+        needed = {output}
+        for node in reversed(self.makers.values()):
+            if node.output in needed:
+                needed.update(node.inputs)
+        nodes = tuple(node for node in self.makers.values() if node.output in needed)
+        shapes = {name: shape for name, shape in self.shapes.items() if name in needed}
+        return g.Graph(INPUT, output, shapes, nodes)
+
+    def _output_layout(self, y: Variable) -> tuple[str, tuple[int, ...]]:
+        """A map, and the order of its axes in which its values are those of `y`."""
+        if y.whole:
+            source = Variable.of_map(y.tensor, self.shapes[y.tensor], self.budget)
+            for axes in permutations(range(3)):
+                shape = tuple(source.shape[axis] for axis in axes)
+                if y.reshape(shape, self.budget).arranged_like(source.transpose(axes)):
+                    return y.tensor, axes
+        y = y.reshape(y.shape or (1,), self.budget)
+        if self.channel_axis(y) == 1 and y.shape[0] == 1:
+            return self.to_map(y, 1), (2, 0, 1)
+        return self.to_map(y, y.ndim - 1), (0, 1, 2)
+
+    def moved(self, x: Variable) -> Variable:
+        """Credits the present layer with the rearrangement that `x` stands for."""
+        return replace(x, layer=self.layer)

@@ -1,0 +1,205 @@
+"""ONNX's constants, shape arithmetic and rearrangements."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from host.importers import joining, limits, shaping
+from host.importers.builder import Builder
+from host.importers.problems import Unsupported, choose, require
+from host.importers.qonnx.attributes import Attributes, to_array
+from host.importers.translate import Handler
+from host.importers.variable import Array, Value, Variable, constant, integers, scalar
+
+_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def _constant(b: Builder, a: Attributes) -> Array:
+    for kind, dtype in (("float", np.float32), ("int", np.int64)):
+        for name in (f"value_{kind}", f"value_{kind}s"):
+            if a.get(name, None) is not None:
+                return np.array(a.get(name), dtype)
+    return to_array(b, a.get("value"))
+
+
+def _constant_of_shape(b: Builder, a: Attributes, shape: Value) -> Array:
+    value = a.get("value", None)
+    filler = np.zeros((), np.float32) if value is None else to_array(b, value).reshape(())
+    lengths = tuple(integers(shape, "shape"))
+    b.budget.spend(lengths)
+    return np.broadcast_to(filler, lengths)
+
+
+def _range(b: Builder, _: Attributes, start: Value, stop: Value, step: Value) -> Array:
+    first, last, stride = (scalar(value, "bounds") for value in (start, stop, step))
+    b.budget.spend((max(math.ceil((last - first) / stride), 0),))
+    return np.arange(first, last, stride).astype(constant(start, "bounds").dtype)
+
+
+def _shape(_: Builder, a: Attributes, x: Value) -> Array:
+    return np.array(x.shape[a.integer("start", 0) : a.integer("end", x.ndim)], np.int64)
+
+
+def _reshape(b: Builder, a: Attributes, x: Value, shape: Value | None = None) -> Value:
+    lengths = a.integers("shape", given=shape)
+    if not a.integer("allowzero", 0):
+        lengths = [x.shape[axis] if n == 0 else n for axis, n in enumerate(lengths)]
+    return shaping.reshape_batch(b, x, lengths)
+
+
+def _flatten(b: Builder, a: Attributes, x: Value) -> Value:
+    axis = a.integer("axis", 1)
+    require(abs(axis) <= x.ndim, f"a tensor with {x.ndim} axes has no axis {axis}")
+    if isinstance(x, Variable):
+        b.keep_samples_apart(axis)
+    return shaping.reshape(b, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def _expand(b: Builder, _: Attributes, x: Value, shape: Value) -> Value:
+    lengths = integers(shape, "shape")
+    if isinstance(x, Variable) and lengths[:1] == [b.batch] and len(lengths) == x.ndim:
+        lengths[0] = 1
+    return shaping.expand(b, x, tuple(lengths))
+
+
+def _slice(
+    b: Builder,
+    a: Attributes,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    firsts = a.integers("starts", given=starts)
+    lists = (
+        firsts,
+        a.integers("ends", given=ends),
+        a.integers("steps", [1] * len(firsts), steps),
+        a.integers("axes", list(range(len(firsts))), axes),
+    )
+    require({len(each) for each in lists} == {len(firsts)}, "its lists differ in length")
+    require(len(firsts) <= x.ndim, f"it slices {len(firsts)} axes of {x.ndim}")
+    for start, end, step, axis in zip(*lists):
+        x = shaping.cut(b, x, slice(start, end, step), axis)
+    return x
+
+
+def _split(b: Builder, a: Attributes, x: Value, split: Value | None = None) -> tuple[Value, ...]:
+    axis = b.axis(a.integer("axis", 0), x.ndim)
+    equal = [-(-x.shape[axis] // a.outputs)] * (a.outputs - 1) + [-1]
+    lengths = a.integers("split", equal, split)
+    require(len(lengths) == a.outputs, f"it has {len(lengths)} lengths for {a.outputs} outputs")
+    return shaping.split(b, x, lengths, axis)
+
+
+def _pad(
+    b: Builder,
+    a: Attributes,
+    x: Value,
+    pads: Value | None = None,
+    value: Value | None = None,
+    axes: Value | None = None,
+) -> Value:
+    modes = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
+    mode = choose("the mode", a.get("mode", "constant"), modes)
+    amounts = a.integers("pads", given=pads)
+    chosen = [b.axis(axis, x.ndim) for axis in a.integers("axes", list(range(x.ndim)), axes)]
+    require(len(amounts) == 2 * len(chosen), f"it has {len(amounts)} pads for {len(chosen)} axes")
+    sides = dict(zip(chosen, zip(amounts, amounts[len(chosen) :])))
+    filler = a.number("value", 0) if value is None or not value.size else scalar(value, "value")
+    return joining.pad(b, x, [sides.get(axis, (0, 0)) for axis in range(x.ndim)], mode, filler)
+
+
+def _space_to_depth(b: Builder, a: Attributes, x: Value) -> Value:
+    if a.get("mode", "DCR") != "DCR":
+        raise Unsupported("only the mode DCR is supported")
+    y = shaping.space_to_depth(b, shaping.transpose(b, x, _TO_NHWC), a.integer("blocksize"))
+    return shaping.transpose(b, y, _TO_NCHW)
+
+
+def _depth_to_space(b: Builder, a: Attributes, x: Value) -> Value:
+    channel_major = choose("the mode", a.get("mode", "DCR"), {"DCR": False, "CRD": True})
+    x = shaping.transpose(b, x, _TO_NHWC)
+    y = shaping.depth_to_space(b, x, a.integer("blocksize"), channel_major=channel_major)
+    return shaping.transpose(b, y, _TO_NCHW)
+
+
+_POSITIONS = {
+    # From the output's indices, the scale, and the input's and output's lengths.
+    "asymmetric": lambda i, scale, n, m: i / scale,
+    "half_pixel": lambda i, scale, n, m: (i + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda i, scale, n, m: ((i + 0.5) / scale - 0.5) * (m > 1),
+    "tf_half_pixel_for_nn": lambda i, scale, n, m: (i + 0.5) / scale,
+    "align_corners": lambda i, scale, n, m: i * (n - 1) / max(m - 1, 1),
+}
+_NEAREST = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _resize(
+    b: Builder,
+    a: Attributes,
+    x: Value,
+    second: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+) -> Value:
+    """Upsample too. Before opset 11 the second input holds the scales; since, an unused region."""
+    old = a.opset < 11
+    transform = "asymmetric" if old else a.get("coordinate_transformation_mode", "half_pixel")
+    position = choose("the coordinate mode", transform, _POSITIONS)
+    nearest = choose("the rounding", a.get("nearest_mode", "round_prefer_floor"), _NEAREST)
+    linear = choose("the mode", a.get("mode", "nearest"), {"nearest": False, "linear": True})
+    if a.integer("antialias", 0) or a.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unsupported("antialiasing and keeping the aspect ratio are not supported")
+    axes = [b.axis(axis, x.ndim) for axis in a.integers("axes", list(range(x.ndim)))]
+    before = np.array([x.shape[axis] for axis in axes], np.float32)
+    if sizes is not None and sizes.size:
+        lengths = integers(sizes, "sizes")
+        if axes[0] == 0 and lengths[0] == b.batch:
+            lengths[0] = 1
+        factors = np.array(lengths, np.float32) / before
+    else:
+        factors = constant(a.get("scales", second) if old else scales, "scales").astype(np.float32)
+        lengths = integers(before * factors, "sizes")
+    require(len(lengths) == len(axes) == factors.size, "it needs a scale or size for each axis")
+    limits.check_shape(tuple(lengths))
+    for axis, factor, length in zip(axes, factors, lengths):
+        if factor == 1:
+            continue
+        positions = position(np.arange(length, dtype=np.float32), factor, x.shape[axis], length)
+        if not linear:
+            positions = ((np.floor if factor > 1 else np.ceil) if old else nearest)(positions)
+        x = joining.resample(b, x, positions, axis)
+    return x
+
+
+HANDLERS: dict[str, Handler] = {
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
+    "Shape": _shape,
+    "Reshape": _reshape,
+    "Flatten": _flatten,
+    "Squeeze": lambda b, a, x, axes=None: shaping.squeeze(b, x, a.integers("axes", [], axes)),
+    "Unsqueeze": lambda b, a, x, axes=None: shaping.unsqueeze(b, x, a.integers("axes", given=axes)),
+    "Transpose": lambda b, a, x: shaping.transpose(b, x, a.integers("perm", range(x.ndim)[::-1])),
+    "Gather": lambda b, a, x, at: shaping.take(b, x, constant(at, "indices"), a.integer("axis", 0)),
+    "Tile": lambda b, _, x, repeats: shaping.tile(b, x, integers(repeats, "repeats")),
+    "Concat": lambda b, a, x, *others: joining.concat(b, (x, *others), a.integer("axis")),
+    "Expand": _expand,
+    "Slice": _slice,
+    "Split": _split,
+    "Pad": _pad,
+    "SpaceToDepth": _space_to_depth,
+    "DepthToSpace": _depth_to_space,
+    "Resize": _resize,
+    "Upsample": _resize,
+}
