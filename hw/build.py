@@ -118,13 +118,14 @@ def _check_quartus_results(config: Config, folder: Path) -> None:
     slacks = summaries.read_timing(folder / quartus.TIMING_SUMMARY)
     fmax = summaries.fmax_mhz(slacks, config.clock_mhz)
     failed = sorted((slack for slack in slacks if slack.failed), key=lambda slack: slack.ns)
-    timing = {"fmax_mhz": round(fmax, 2), "worst_slack_ns": min(slack.ns for slack in slacks)}
+    worst = min(slack.ns for slack in slacks)
+    timing = {"fmax_mhz": fmax, "worst_slack_ns": worst}
     _report(folder, "quartus", config, **used._asdict(), **timing, timing_met=not failed)
-    print(f"{used.alms:,} ALMs, {used.m10k} M10Ks, {used.dsp} DSPs; Fmax {fmax:.1f} MHz")
+    print(f"{used.alms:,} ALMs, {used.m10k} M10Ks, {used.dsp} DSPs; worst slack {worst:.3f} ns")
     if failed:
         advice = (
             f"Try --clock-mhz {int(fmax)} or less, or fewer --rows."
-            if fmax < config.clock_mhz
+            if fmax and fmax < config.clock_mhz
             else "Try another --clock-mhz, which gives another placement."
         )
         raise BuildError(f"timing failed, so no bitstream was kept: {failed[0]}. {advice}")

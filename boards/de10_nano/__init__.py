@@ -2,9 +2,22 @@
 
 from amaranth_boards.de10_nano import DE10NanoPlatform
 
+from boards.de10_nano.hps import INTERRUPT_SPI, LIGHTWEIGHT_BASE
 from boards.de10_nano.top import Top, fill
-from hw.flow.board import Board
+from hw.flow.board import BITSTREAM, Board
 from hw.flow.packing import Resources
+from hw.registers import SPAN
+
+_BUFFER_MIB = 64
+_BOOT_VALUES = {
+    "bitstream": BITSTREAM,
+    "node": f"xnorite@{LIGHTWEIGHT_BASE:x}",
+    "registers": f"{LIGHTWEIGHT_BASE:x}",
+    "span": hex(SPAN),
+    "interrupt": INTERRUPT_SPI,
+    "buffer_bytes": hex(_BUFFER_MIB << 20),
+    "cma_mib": 2 * _BUFFER_MIB,
+}
 
 BOARD = Board(
     platform=DE10NanoPlatform,
@@ -13,5 +26,8 @@ BOARD = Board(
     budget=Resources(alms=31_400, m10k=497, dsp=112),
     settings=fill("settings.qsf"),
     constraints=fill("constraints.sdc"),
-    boot_files={},
+    boot_files={
+        name: fill(name, **_BOOT_VALUES)
+        for name in ("xnorite.dts", "boot.cmd", "xnorite.service", "install.sh")
+    },
 )

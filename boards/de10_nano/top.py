@@ -4,7 +4,15 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from amaranth import ClockDomain, ClockSignal, DomainRenamer, Elaboratable, Module, Signal
+from amaranth import (
+    ClockDomain,
+    ClockSignal,
+    DomainRenamer,
+    Elaboratable,
+    Module,
+    ResetSignal,
+    Signal,
+)
 from amaranth.hdl import IOBufferInstance
 from amaranth.lib import wiring
 from amaranth.lib.cdc import ResetSynchronizer
@@ -22,7 +30,9 @@ def fill(template: str, **values: object) -> str:
     class AtTemplate(Template):
         delimiter = "@@"
 
-    text = (resources.files(__package__) / "templates" / template).read_text(encoding="utf-8")
+    text = (resources.files("boards.de10_nano") / "templates" / template).read_text(
+        encoding="utf-8"
+    )
     return AtTemplate(text).substitute(values)
 
 
@@ -39,10 +49,8 @@ class Top(Elaboratable):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.domains.sync = sync = ClockDomain()
-        m.domains.bridge = bridge = ClockDomain()
-        m.domains.startup = startup = ClockDomain()
-        m.d.comb += [bridge.clk.eq(sync.clk), startup.clk.eq(sync.clk)]
+        m.domains += [ClockDomain(name) for name in ("sync", "bridge", "startup")]
+        m.d.comb += [ClockSignal(name).eq(ClockSignal()) for name in ("bridge", "startup")]
 
         m.submodules[CORE] = core = self._core
         m.submodules.hps = hps = Hps()
@@ -51,7 +59,7 @@ class Top(Elaboratable):
         wiring.connect(m, core.bus, hps.sdram)
         wiring.connect(m, hps.lightweight, slave.axi)
         wiring.connect(m, slave.registers, core.registers)
-        m.d.comb += [hps.irq.eq(core.irq), slave.offline.eq(sync.rst)]
+        m.d.comb += [hps.irq.eq(core.irq), slave.offline.eq(ResetSignal())]
 
         oscillator, locked = Signal(), Signal()
         m.submodules += IOBufferInstance(platform.request("clk50", dir="-").io, i=oscillator)
@@ -65,8 +73,8 @@ class Top(Elaboratable):
         # A synchroniser's output rises at any moment. These make that edge synchronous too, and
         # give Quartus a plain register to duplicate for the reset's great fan-out.
         running = Signal(2)
-        m.d.bridge += running.eq(running << 1 | ~startup.rst)
-        m.d.comb += sync.rst.eq(~running[-1])
+        m.d.bridge += running.eq(running << 1 | ~ResetSignal("startup"))
+        m.d.comb += ResetSignal().eq(~running[-1])
 
         m.submodules += IOBufferInstance(platform.request("led", 0, dir="-").io, o=running[-1])
         return m

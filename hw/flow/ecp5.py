@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from amaranth import Cat, ClockDomain, Module, Signal
-from amaranth.back import rtlil
+from amaranth import Cat, ClockDomain, ClockSignal, Module, ResetSignal, Signal
+from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -29,17 +29,17 @@ class Harness(wiring.Component):
     serial_in: In(1)
     serial_out: Out(1)
 
-    def __init__(self, inner: wiring.Component) -> None:
+    def __init__(self, inner: Any) -> None:
         self._inner = inner
         super().__init__()
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.domains.sync = sync = ClockDomain()
-        m.d.comb += sync.clk.eq(self.clock)
+        m.domains.sync = ClockDomain()
+        m.d.comb += ClockSignal().eq(self.clock)
         m.submodules[CORE] = self._inner
         ports = list(self._inner.signature.flatten(self._inner))
-        inputs = Cat(*(value for _, member, value in ports if member.flow == In), sync.rst)
+        inputs = Cat(*(value for _, member, value in ports if member.flow == In), ResetSignal())
         outputs = Cat(*(value for _, member, value in ports if member.flow == Out))
 
         source = Signal(len(inputs), reset_less=True)

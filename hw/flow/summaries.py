@@ -1,5 +1,7 @@
 """Reads the fit and timing summaries that Quartus writes."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -64,15 +66,13 @@ def read_timing(path: Path) -> list[Slack]:
     return slacks
 
 
-def fmax_mhz(slacks: list[Slack], clock_mhz: int) -> float:
-    """Of the PLL's clock, from its worst setup slack."""
+def fmax_mhz(slacks: list[Slack], clock_mhz: int) -> float | None:
+    """Of the PLL's clock, from its worst setup slack. None if that is more than a period."""
     setup = [slack.ns for slack in slacks if slack.of_pll and slack.check == "Setup"]
     if not setup:
         raise BuildError("Quartus did not time the PLL's clock, so the design is unconstrained")
     period = 1000 / clock_mhz - min(setup)
-    if period <= 0:
-        raise BuildError(f"Quartus timed the PLL's clock at less than {clock_mhz} MHz")
-    return 1000 / period
+    return round(1000 / period, 2) if period > 0 else None
 
 
 def _read(path: Path) -> str:

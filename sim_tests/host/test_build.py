@@ -1,0 +1,214 @@
+"""`python -m hw.build`, on a toy core and a stand-in for Quartus."""
+
+import dataclasses
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from boards import de10_nano
+from hw import build
+from hw.flow import quartus, summaries
+from hw.flow.packing import Resources
+from hw.flow.tools import BuildError
+from sim_tests.unit.toy_core import Toy
+
+STAND_IN = """\
+#!{python} -S
+import os, shutil, signal, sys, time
+home, tool = os.path.split(sys.argv[0])
+with open(home + "/calls", "a") as calls:
+    print(tool, *sys.argv[1:], file=calls)
+assert all(map(os.path.exists, ["top.qpf", "top.qsf", "top.sdc", "top.v", "core_pll.v"]))
+plan = os.environ.get("PLAN", "")
+if plan == "skip " + tool:
+    sys.exit()
+if tool in ("quartus_fit", "quartus_sta"):
+    shutil.copy(home + "/top." + tool[-3:] + ".summary", ".")
+for name in {{"quartus_asm": ["top.sof", "top.rbf"], "quartus_cpf": sys.argv[-1:]}}.get(tool, []):
+    with open(name, "w") as bitstream:
+        bitstream.write(" ".join(sys.argv[1:]))
+if plan == "interrupt " + tool:
+    os.kill(os.getppid(), signal.SIGINT)
+    time.sleep(60)
+if plan in ("fail " + tool, "fail " + sys.argv[-1]):
+    print("Info: starting\\nError (12345): the stand-in was told to fail\\nInfo: ending")
+    sys.exit(3)
+"""
+
+
+@pytest.fixture
+def real_summary(shared):
+    return lambda kind: shared / f"board/reports/DE10_NANO_SoC_GHRD.{kind}.summary"
+
+
+@pytest.fixture
+def out(tmp_path, monkeypatch):
+    """A folder with an awkward name, that holds the results of an earlier build."""
+    monkeypatch.setattr(build, "_core", lambda config: Toy())
+    folder = tmp_path / 'it\'s a "folder" [$x]; é'
+    folder.mkdir()
+    for name in (*quartus.BITSTREAMS, quartus.FIT_SUMMARY, quartus.TIMING_SUMMARY, "report.json"):
+        (folder / name).write_text("stale")
+    return folder
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch, real_summary):
+    """The stand-in, with summaries of a build that closes 125 MHz."""
+    folder = tmp_path / "quartus bin"
+    folder.mkdir()
+    for tool in quartus.TOOLS:
+        (folder / tool).write_text(STAND_IN.format(python=sys.executable))
+        (folder / tool).chmod(0o755)
+    shutil.copyfile(real_summary("fit"), folder / quartus.FIT_SUMMARY)
+    timing = real_summary("sta").read_text().replace(": -0.", ": 0.").replace("11.843", "2.000")
+    (folder / quartus.TIMING_SUMMARY).write_text(timing)
+    # The stand-in never reads the Verilog, whose conversion would be most of each test's time.
+    monkeypatch.setattr(quartus, "write_verilog", lambda rtlil, path: path.touch())
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    return folder
+
+
+def bitstreams(folder):
+    return sorted(path.name for path in folder.iterdir() if path.suffix in (".rbf", ".sof"))
+
+
+def report(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_real_summaries(real_summary):
+    assert summaries.read_fit(real_summary("fit")) == Resources(3390, 134, 3, flip_flops=4612)
+    slacks = summaries.read_timing(real_summary("sta"))
+    assert len(slacks) == 88
+    assert [slack for slack in slacks if slack.failed] == [
+        ("Fast 1100mV -40C", "Hold", "FPGA_CLK1_50", -0.022)
+    ]
+    checks = {"Setup", "Hold", "Recovery", "Removal", "Minimum Pulse Width"}
+    assert {slack.check for slack in slacks} == checks
+    assert summaries.fmax_mhz(slacks, 50) == pytest.approx(1000 / (20 - 11.843), abs=0.01)
+
+
+def test_summaries_from_windows_with_small_shares(real_summary, tmp_path):
+    copy = tmp_path / "copy"
+    for kind, read in (("fit", summaries.read_fit), ("sta", summaries.read_timing)):
+        copy.write_text(real_summary(kind).read_text().replace("( 3 % )", "( < 1 % )"))
+        copy.write_bytes(copy.read_bytes().replace(b"\n", b"\r\n"))
+        assert read(copy) == read(real_summary(kind))
+
+
+def test_a_cut_summary_is_refused(real_summary, tmp_path):
+    text = real_summary("sta").read_text()
+    (tmp_path / "cut").write_text(text[: text.index("Slack : -0.022")])
+    with pytest.raises(BuildError, match="not a whole timing summary"):
+        summaries.read_timing(tmp_path / "cut")
+
+
+def test_a_good_build(out, tools):
+    assert build.main(["de10_nano", "--out", str(out), "--rows", "2"]) == 0
+    assert (tools / "calls").read_text().splitlines() == [
+        *(f"quartus_{step} --rev=top top" for step in ("map", "fit", "asm", "sta")),
+        "quartus_cpf -c -o bitstream_compression=on top.sof xnorite.rbf",
+        "quartus_cpf -c top.sof xnorite_uncompressed.rbf",
+    ]
+    assert bitstreams(out) == ["top.sof", "xnorite.rbf", "xnorite_uncompressed.rbf"]
+    expected = {"source": "quartus", "macs_per_cycle": 4096, "alms": 3390, "m10k": 134, "dsp": 3}
+    assert report(out).items() >= {**expected, "fmax_mhz": 125, "timing_met": True}.items()
+
+
+@pytest.mark.parametrize(
+    ("plan", "message"),
+    [
+        *((f"fail {tool}", f"{tool} failed with status 3") for tool in quartus.TOOLS),
+        ("fail xnorite_uncompressed.rbf", "Error (12345): the stand-in was told to fail"),
+        ("skip quartus_fit", "did not write"),
+        ("skip quartus_sta", "did not write"),
+        ("skip quartus_cpf", "did not write"),
+        ("interrupt quartus_sta", "interrupted"),
+    ],
+)
+def test_a_failed_step_leaves_no_bitstream(out, tools, monkeypatch, capsys, plan, message):
+    monkeypatch.setenv("PLAN", plan)
+    assert build.main(["de10_nano", "--out", str(out)]) != 0
+    assert message in capsys.readouterr().err
+    assert bitstreams(out) == []
+
+
+@pytest.mark.parametrize(
+    ("summary", "old", "new", "message"),
+    [
+        ("sta", "Slack : 0.022", "Slack : -0.022", "hold slack -0.022 ns on FPGA_CLK1_50"),
+        ("sta", "Slack : 2.000", "Slack : -1.000", "Try --clock-mhz 90 or less"),
+        ("sta", "Slack : 2.000", "Slack : -0.000", "timing failed"),
+        ("sta", "divclk", "other", "unconstrained"),
+        ("fit", "Successful", "Failed", "the fitter did not succeed"),
+        ("fit", "3,390 / 41,910", "N/A", "no figure for"),
+    ],
+)
+def test_a_bad_summary_leaves_no_bitstream(out, tools, capsys, summary, old, new, message):
+    edit(tools / f"top.{summary}.summary", old, new)
+    assert build.main(["de10_nano", "--out", str(out)]) == 1
+    assert message in capsys.readouterr().err
+    assert bitstreams(out) == []
+    assert not (out / "report.json").exists() or report(out)["timing_met"] is False
+
+
+def test_without_quartus_only_the_project_is_written(out, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(out))
+    assert build.main(["de10_nano", "--out", str(out), "--clock-mhz", "80"]) == 1
+    assert "Install Quartus Prime Lite" in capsys.readouterr().err
+    assert {path.name for path in out.iterdir()} == {
+        *(f"top.{kind}" for kind in ("v", "qpf", "qsf", "sdc", "srf")),
+        *("core_pll.v", "hps_partition.v", "yosys.log"),
+        *("boot.cmd", "install.sh", "xnorite.dts", "xnorite.service"),
+    }
+    assert '("80.000000 MHz")' in (out / "core_pll.v").read_text()
+    assert "derive_pll_clocks" in (out / "top.sdc").read_text()
+    assert "DEVICE 5CSEBA6U23I7" in (out / "top.qsf").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["de10_nano", "--rows", "0"], "rows must be"),
+        (["ecp5", "--num-pe", "12"], "num_pe must be"),
+        (["de10_nano", "--out", __file__], "cannot build in"),
+        (["de1_soc"], "de10_nano"),
+    ],
+)
+def test_bad_options(capsys, options, message):
+    with pytest.raises(SystemExit) as stop:
+        build.main(options)
+    assert stop.value.code == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_estimate_is_by_block_and_holds_the_budget(out, monkeypatch, capsys):
+    command = ["de10_nano", "--estimate", "--out", str(out)]
+    assert build.main(command) == 0
+    figures = report(out)
+    assert (figures["source"], figures["m10k"], figures["dsp"]) == ("yosys", 2, 1)
+    assert figures["blocks"]["buffer"]["m10k"] == 2
+    assert figures["blocks"]["arithmetic"]["alms"] == 16  # one 32-bit adder
+    assert figures["alms"] == sum(block["alms"] for block in figures["blocks"].values())
+
+    budget = Resources(alms=figures["alms"], m10k=1, dsp=1)
+    monkeypatch.setattr(de10_nano, "BOARD", dataclasses.replace(de10_nano.BOARD, budget=budget))
+    assert build.main(command) == 1
+    assert capsys.readouterr().err.endswith("over its budget: 2 M10Ks of 1\n")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("clock", "status"), [("50", 0), ("200", 1)])
+def test_the_ecp5_run_names_the_slow_path(out, capsys, clock, status):
+    assert build.main(["ecp5", "--out", str(out), "--clock-mhz", clock]) == status
+    assert "core.arithmetic.product" in capsys.readouterr().out
+    assert 50 < report(out)["fmax_mhz"] < 200
