@@ -1,1 +1,5 @@
 """The accelerator: one file for each stage, and no vendor primitives."""
+
+from hw.core.core import Core
+
+__all__ = ["Core"]

@@ -1,0 +1,181 @@
+"""Fetches the command list, and queues each command for its unit until it may start."""
+
+from functools import reduce
+from operator import xor
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.core import layouts
+from hw.lib.streams import Queue, delay, fires
+
+QUEUE_BEATS = 256
+_BURST_COMMANDS = layouts.READ_BURST // isa.COMMAND_BEATS
+_BURSTS_IN_FLIGHT = 2
+_UNITS = {"loads": isa.Load, "weights": isa.Weights, "convs": isa.Conv, "stores": isa.Store}
+
+
+class CommandQueue(wiring.Component):
+    """Offers each command once the others' `progress` allows it, and holds it until it is taken."""
+
+    beats: Any
+    progress: Any
+    commands: Any
+    room: Signal
+    pending: Signal
+    blocked: Signal
+    awaits_stores: Signal
+
+    def __init__(self, command: type[isa.Command]) -> None:
+        super().__init__(
+            {
+                "beats": In(layouts.flow(layouts.BEAT)),
+                "progress": In(layouts.PROGRESS),
+                "commands": Out(stream.Signature(layouts.of(command))),
+                "room": Out(1),
+                "pending": Out(1),
+                "blocked": Out(1),
+                "awaits_stores": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.queue = queue = Queue(layouts.BEAT, QUEUE_BEATS)
+        parts = [Signal(layouts.BEAT, reset_less=True) for _ in range(isa.COMMAND_BEATS)]
+        filling = Signal(isa.COMMAND_BEATS + 1, init=1)
+        whole, c = filling[-1], self.commands.payload
+        m.d.comb += [
+            queue.i.valid.eq(self.beats.valid),
+            queue.i.payload.eq(self.beats.payload),
+            queue.o.ready.eq(~whole),
+            c.eq(Cat(parts)),
+            self.pending.eq(~queue.empty | ~filling[0]),
+            self.blocked.eq(whole & ~self.commands.valid),
+        ]
+        for part, selected in zip(parts, filling):
+            with m.If(selected):
+                m.d.sync += part.eq(queue.o.payload)
+        with m.If(fires(queue.o) | fires(self.commands)):
+            m.d.sync += filling.eq(filling.rotate_left(1))
+
+        # The waits lie in the first beat, so they are compared by the time the last has come.
+        loads, convs, stores = (
+            delay(m, self.progress[unit] >= c[f"after_{unit}"], 1)
+            for unit in ("loads", "convs", "stores")
+        )
+        m.d.sync += [
+            self.commands.valid.eq(whole & loads & convs & stores & ~fires(self.commands)),
+            self.awaits_stores.eq(whole & ~stores),
+            self.room.eq(queue.level < QUEUE_BEATS - (_BURSTS_IN_FLIGHT + 1) * layouts.READ_BURST),
+        ]
+        return m
+
+
+class Fetch(wiring.Component):
+    """Starts when its reset ends. A corrupt command raises `fault` before any unit can see it."""
+
+    list_address: Signal
+    list_length: Signal
+    progress: Any
+    reader: Any
+    loads: Any
+    weights: Any
+    convs: Any
+    stores: Any
+    fault: Signal
+    fetching: Signal
+    pending: Signal
+    conv_blocked: Signal
+    stores_awaited: Signal
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "list_address": In(layouts.BEAT_ADDRESS),
+                "list_length": In(isa.COUNT_BITS),
+                "progress": In(layouts.PROGRESS),
+                "reader": Out(layouts.READER),
+                **{name: Out(stream.Signature(layouts.of(kind))) for name, kind in _UNITS.items()},
+                "fault": Out(1),
+                "fetching": Out(1),
+                "pending": Out(len(_UNITS)),
+                "conv_blocked": Out(1),
+                "stores_awaited": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        response = self.reader.response
+        beat = delay(m, response.payload.data, 1)
+        valid = delay(m, response.valid, 1, reset_less=False)
+        position = Signal(isa.COMMAND_BEATS, init=1)
+        opcode, checksum = Signal(isa.Command.widths()["opcode"]), Signal(isa.CHECKSUM_BITS)
+        with m.If(response.valid):
+            pieces = range(layouts.BEAT // len(checksum))
+            folded = reduce(xor, (response.payload.data.word_select(i, 16) for i in pieces))
+            m.d.sync += [
+                position.eq(position.rotate_left(1)),
+                checksum.eq(Mux(position[0], 0, checksum) ^ folded),
+            ]
+            with m.If(position[0]):
+                m.d.sync += opcode.eq(response.payload.data[: len(opcode)])
+        known = opcode.matches(*isa.Opcode)
+        m.d.sync += self.fault.eq(valid & position[0] & ~(known & (checksum == isa.CHECKSUM)))
+
+        queues = {name: CommandQueue(kind) for name, kind in _UNITS.items()}
+        for name, queue in queues.items():
+            m.submodules[name] = queue
+            wiring.connect(m, queue.commands, wiring.flipped(getattr(self, name)))
+            m.d.comb += [
+                queue.beats.valid.eq(valid & (opcode == _UNITS[name].OPCODE)),
+                queue.beats.payload.eq(beat),
+                queue.progress.eq(self.progress),
+            ]
+        m.d.comb += [
+            self.pending.eq(Cat(queue.pending for queue in queues.values())),
+            self.conv_blocked.eq(queues["convs"].blocked),
+            self.stores_awaited.eq(queues["loads"].awaits_stores | queues["convs"].awaits_stores),
+        ]
+        self._request(m, Cat(queue.room for queue in queues.values()).all(), valid)
+        return m
+
+    def _request(self, m: Module, room: Any, dispatching: Any) -> None:
+        request, response = self.reader.request, self.reader.response
+        left, in_flight = Signal.like(self.list_length), Signal(range(_BURSTS_IN_FLIGHT + 1))
+        last = Signal()
+        m.d.sync += in_flight.eq(
+            in_flight + fires(request) - (response.valid & response.payload.last)
+        )
+        with m.FSM() as fsm:
+            with m.State("START"):
+                m.d.sync += [
+                    request.payload.address.eq(self.list_address),
+                    left.eq(self.list_length),
+                ]
+                m.next = "SIZE"
+                with m.If(self.list_length == 0):
+                    m.next = "END"
+            with m.State("SIZE"):
+                fits = left <= _BURST_COMMANDS
+                commands = Mux(fits, left[:3], _BURST_COMMANDS)
+                m.d.sync += [request.payload.beats.eq(commands * isa.COMMAND_BEATS), last.eq(fits)]
+                with m.If(room & (in_flight < _BURSTS_IN_FLIGHT)):
+                    m.next = "REQUEST"
+            with m.State("REQUEST"):
+                m.d.comb += request.valid.eq(1)
+                with m.If(request.ready):
+                    m.d.sync += [
+                        request.payload.address.eq(request.payload.address + request.payload.beats),
+                        left.eq(left - _BURST_COMMANDS),
+                    ]
+                    m.next = "SIZE"
+                    with m.If(last):
+                        m.next = "END"
+            with m.State("END"):
+                pass
+        m.d.comb += self.fetching.eq(~fsm.ongoing("END") | (in_flight != 0) | dispatching)

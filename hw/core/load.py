@@ -1,0 +1,197 @@
+"""The load unit: strided reads from DDR into the buffers on the chip."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.core import layouts, picture
+from hw.lib.loops import Loops
+from hw.lib.streams import Queue, SkidBuffer, fires
+
+QUEUE_BEATS = 256
+_BURST = data.StructLayout(
+    {
+        "target": 3,
+        "local": isa.LOCAL_BITS,
+        "opens_run": 1,
+        "skips_first": 1,
+        "skips_last": 1,
+        "ends_command": 1,
+    }
+)
+_ADDRESSED = data.StructLayout({"target": 3, "parcel": picture.PARCEL})
+
+
+class Load(wiring.Component):
+    """Asks for the next command's data while the last one's is on its way.
+
+    `done` pulses once a command's last beat has been delivered.
+    """
+
+    commands: Any
+    reader: Any
+    features: Any
+    tables: Any
+    operands: Any
+    done: Signal
+    busy: Signal
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "commands": In(stream.Signature(layouts.of(isa.Load))),
+                "reader": Out(layouts.READER),
+                "features": Out(stream.Signature(layouts.LOCAL_WRITE)),
+                "tables": Out(layouts.flow(layouts.TABLE_WRITE)),
+                "operands": Out(stream.Signature(layouts.BEAT)),
+                "done": Out(1),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        # A burst has a beat at least, so the credit for beats covers the bursts too.
+        m.submodules.bursts = bursts = Queue(_BURST, QUEUE_BEATS)
+        m.submodules.beats = beats = Queue(layouts.READ_DATA, QUEUE_BEATS)
+        m.submodules.addressed = addressed = SkidBuffer(_ADDRESSED)
+        m.submodules.packer = packer = picture.PicturePacker()
+        m.d.comb += [
+            beats.i.valid.eq(self.reader.response.valid),
+            beats.i.payload.eq(self.reader.response.payload),
+            self.busy.eq(~bursts.empty | addressed.o.valid | packer.o.valid),
+        ]
+        self._request(m, bursts.i, fires(beats.o))
+        self._address(m, bursts.o, beats.o, addressed.i)
+        self._deliver(m, addressed.o, packer)
+        return m
+
+    def _request(self, m: Module, bursts: Any, beat_left: Any) -> None:
+        c, request, burst = self.commands.payload, self.reader.request, bursts.payload
+        loops = Loops(m, [c.last_0, c.last_1, c.last_2])
+        address, local = Signal.like(c.address), Signal.like(c.local)
+        left = Signal(isa.RUN_BITS)
+        odd_end, last_run, ends_run = Signal(), Signal(), Signal()
+
+        claimed, taken, freed = (Signal(range(QUEUE_BEATS + 1), name="credit") for _ in range(3))
+        room = Signal()
+        m.d.sync += [
+            taken.eq(Mux(fires(request), request.payload.beats, 0)),
+            freed.eq(beat_left),
+            claimed.eq(claimed + taken - freed),
+            # `room` lags by one burst.
+            room.eq(claimed <= QUEUE_BEATS - 2 * layouts.READ_BURST),
+        ]
+        m.d.comb += [
+            self.reader.due.eq(c.due),
+            bursts.valid.eq(fires(request)),
+            burst.target.eq(c.target),
+            burst.skips_last.eq(ends_run & odd_end),
+            burst.ends_command.eq(ends_run & last_run),
+        ]
+        start, opens_run, odd_start = Signal.like(local), Signal(), Signal()
+        m.d.comb += [
+            burst.local.eq(start),
+            burst.opens_run.eq(opens_run),
+            burst.skips_first.eq(opens_run & odd_start),
+        ]
+        with m.FSM():
+            with m.State("IDLE"):
+                m.d.comb += loops.start.eq(1)
+                m.d.sync += [address.eq(c.address), local.eq(c.local)]
+                with m.If(self.commands.valid):
+                    m.next = "RUN"
+            with m.State("RUN"):
+                m.d.comb += loops.step.eq(1)
+                m.d.sync += [
+                    request.payload.address.eq(address[1:]),
+                    left.eq(c.run[1:] + (c.run[0] | address[0])),
+                    start.eq(local - address[0]),
+                    opens_run.eq(1),
+                    odd_start.eq(address[0]),
+                    odd_end.eq(address[0] ^ c.run[0]),
+                    last_run.eq(loops.last),
+                    address.eq(address + loops.choose([c.jump_0, c.jump_1, c.jump_2])),
+                    local.eq(
+                        local + loops.choose([c.local_jump_0, c.local_jump_1, c.local_jump_2])
+                    ),
+                ]
+                m.next = "SIZE"
+            with m.State("SIZE"):
+                fits = left <= layouts.READ_BURST
+                m.d.sync += [
+                    request.payload.beats.eq(Mux(fits, left, layouts.READ_BURST)),
+                    ends_run.eq(fits),
+                    left.eq(left - layouts.READ_BURST),
+                ]
+                m.next = "REQUEST"
+            with m.State("REQUEST"):
+                with m.If(room):
+                    m.d.sync += request.valid.eq(1)
+                with m.If(fires(request)):
+                    m.d.sync += [
+                        request.valid.eq(0),
+                        request.payload.address.eq(request.payload.address + layouts.READ_BURST),
+                        opens_run.eq(0),
+                    ]
+                    with m.If(~ends_run):
+                        m.next = "SIZE"
+                    with m.Elif(~last_run):
+                        m.next = "RUN"
+                    with m.Else():
+                        m.next = "RETIRE"
+            with m.State("RETIRE"):
+                m.d.comb += self.commands.ready.eq(1)
+                m.next = "IDLE"
+
+    def _address(self, m: Module, bursts: Any, beats: Any, addressed: Any) -> None:
+        """Gives each beat its place, and masks the qwords outside the run."""
+        burst, beat, parcel = bursts.payload, beats.payload, addressed.payload.parcel
+        first, following = Signal(init=1), Signal(isa.LOCAL_BITS, reset_less=True)
+        m.d.comb += [
+            addressed.valid.eq(bursts.valid & beats.valid),
+            beats.ready.eq(bursts.valid & addressed.ready),
+            bursts.ready.eq(beats.valid & addressed.ready & beat.last),
+            addressed.payload.target.eq(burst.target),
+            parcel.write.address.eq(Mux(first & burst.opens_run, burst.local, following)),
+            parcel.write.data.eq(beat.data),
+            parcel.write.mask.eq(~Cat(first & burst.skips_first, beat.last & burst.skips_last)),
+            parcel.ends_command.eq(beat.last & burst.ends_command),
+        ]
+        with m.If(fires(addressed)):
+            qwords = Mux(burst.target == isa.Target.PICTURE, picture.BEAT_QWORDS, 2)
+            m.d.sync += [first.eq(beat.last), following.eq(parcel.write.address + qwords)]
+
+    def _deliver(self, m: Module, addressed: Any, packer: picture.PicturePacker) -> None:
+        target, parcel = addressed.payload.target, addressed.payload.parcel
+        m.d.comb += [
+            packer.i.payload.eq(parcel),
+            packer.o.ready.eq(self.features.ready),
+            self.features.valid.eq(packer.o.valid),
+            self.features.payload.eq(Mux(packer.o.valid, packer.o.payload.write, parcel.write)),
+            self.operands.payload.eq(parcel.write.data),
+        ]
+        m.d.sync += [
+            self.tables.valid.eq(0),
+            self.tables.payload.target.eq(target),
+            self.tables.payload.address.eq(parcel.write.address[1:]),
+            self.tables.payload.data.eq(parcel.write.data),
+            self.done.eq(fires(packer.o) & packer.o.payload.ends_command),
+        ]
+        with m.If(target == isa.Target.PICTURE):
+            m.d.comb += [packer.i.valid.eq(addressed.valid), addressed.ready.eq(packer.i.ready)]
+        with m.Elif(~packer.o.valid):
+            with m.Switch(target):
+                for kind, port in (
+                    (isa.Target.FEATURES, self.features),
+                    (isa.Target.OPERANDS, self.operands),
+                ):
+                    with m.Case(kind):
+                        m.d.comb += [port.valid.eq(addressed.valid), addressed.ready.eq(port.ready)]
+                with m.Default():
+                    m.d.comb += addressed.ready.eq(1)
+                    m.d.sync += self.tables.valid.eq(addressed.valid)
+            m.d.sync += self.done.eq(fires(addressed) & parcel.ends_command)

@@ -1,0 +1,59 @@
+"""The picture packer, which fills the lanes of a layer with few channels with neighbouring taps."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.core import layouts
+
+PIXEL_BITS = 8 * isa.PICTURE_PIXEL_BYTES
+BEAT_PIXELS = layouts.BEAT // PIXEL_BITS
+BEAT_QWORDS = BEAT_PIXELS * isa.PICTURE_DIGITS
+"""Qwords that one beat of a picture becomes."""
+PARCEL = data.StructLayout({"write": layouts.LOCAL_WRITE, "ends_command": 1})
+
+
+class PicturePacker(wiring.Component):
+    """Does what `isa.Target.PICTURE` says, at two cycles a pixel."""
+
+    i: Any
+    o: Any
+
+    def __init__(self) -> None:
+        super().__init__({"i": In(stream.Signature(PARCEL)), "o": Out(stream.Signature(PARCEL))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        recent = Signal(8 * isa.QWORD_LANES, reset_less=True)
+        pixel, upper, final = Signal(range(BEAT_PIXELS)), Signal(), Signal()
+        source, write = self.i.payload, self.o.payload.write
+
+        def digits(lowest: int) -> Any:
+            bits = range(2 * lowest, 2 * lowest + 4)
+            return Cat(recent[bit::8] for bit in bits)
+
+        wants_pixel = ~self.o.valid | self.o.ready & upper
+        address = Signal.like(write.address, reset_less=True)
+        m.d.comb += [
+            write.data.eq(Mux(upper, digits(2), digits(0))),
+            write.address.eq(address),
+            write.mask.eq(0b11),
+            self.o.payload.ends_command.eq(final & upper),
+            self.i.ready.eq(wants_pixel & pixel.all()),
+        ]
+        with m.If(self.o.valid & self.o.ready):
+            m.d.sync += [upper.eq(~upper), address.eq(address + 2)]
+        with m.If(wants_pixel):
+            m.d.sync += self.o.valid.eq(self.i.valid)
+            with m.If(self.i.valid):
+                m.d.sync += [
+                    recent.eq(Cat(source.write.data.word_select(pixel, PIXEL_BITS), recent)),
+                    pixel.eq(pixel + 1),
+                    final.eq(source.ends_command & pixel.all()),
+                ]
+                with m.If(pixel == 0):
+                    m.d.sync += address.eq(source.write.address)
+        return m

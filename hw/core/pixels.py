@@ -1,0 +1,97 @@
+"""Counts through the pixels of a conv command, and hands them out a group at a time."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.config import Config
+from hw.core import layouts
+from hw.lib.loops import Loops
+from hw.lib.streams import fires
+
+
+class PixelCounter(wiring.Component):
+    """One group in `rows` + 1 cycles. Groups run across lines and images, but not across blocks.
+
+    The command must hold still from `start` until the last group has been taken.
+    """
+
+    command: Any
+    start: Signal
+    groups: Any
+
+    def __init__(self, config: Config) -> None:
+        self._rows = config.rows
+        group = {
+            "pixels": data.ArrayLayout(layouts.PIXEL, config.rows),
+            "real": config.rows,
+            "ends_window": config.rows,
+            "ends_block": 1,
+            "ends_command": 1,
+        }
+        super().__init__(
+            {
+                "command": In(layouts.of(isa.Conv)),
+                "start": In(1),
+                "groups": Out(stream.Signature(data.StructLayout(group))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        c, group = self.command, self.groups.payload
+        loops = Loops(
+            m, [c.last_pool_x, c.last_pool_y, c.last_x, c.last_y, c.last_image, c.last_block]
+        )
+        pixel = Signal(layouts.PIXEL, reset_less=True)
+        counting, filled = Signal(), Signal(range(self._rows))
+
+        # Once a block's pixels have run out, its last group is filled up with unreal ones.
+        shift = ~self.groups.valid & (counting | group.ends_block)
+        m.d.comb += [
+            loops.start.eq(self.start),
+            loops.step.eq(~self.groups.valid & counting & ~group.ends_block),
+        ]
+        with m.If(shift):
+            m.d.sync += [
+                group.pixels.eq(Cat(*list(group.pixels)[1:], pixel)),
+                group.real.eq(Cat(group.real[1:], loops.step)),
+                group.ends_window.eq(Cat(group.ends_window[1:], loops.ends(2))),
+                filled.eq(filled + 1),
+            ]
+            with m.If(filled == self._rows - 1):
+                m.d.sync += [self.groups.valid.eq(1), filled.eq(0)]
+        with m.If(fires(self.groups)):
+            m.d.sync += [self.groups.valid.eq(0), group.ends_block.eq(0)]
+        with m.If(loops.step):
+            m.d.sync += [
+                group.ends_block.eq(loops.ends(5)),
+                group.ends_command.eq(loops.last),
+                counting.eq(~loops.last),
+            ]
+        with m.If(self.start):
+            m.d.sync += counting.eq(1)
+
+        jump = loops.choose([c.jump_pool_x, c.jump_pool_y, c.jump_x, c.jump_y, c.jump_image])
+        with m.If(self.start | loops.step):
+            rewind = self.start | loops.ends(5)
+            m.d.sync += pixel.address.eq(Mux(rewind, c.origin, pixel.address + jump))
+
+        def follow(position: Any, first: Any, stride: Any, hop: Any, inner: int) -> None:
+            """`inner` is this axis's loop in a pooling window; the outer one is two further."""
+            window = Signal.like(position, reset_less=True, name="window")
+            with m.If(self.start | loops.step & loops.ends(inner + 3)):
+                m.d.sync += [window.eq(first), position.eq(first)]
+            with m.Elif(loops.step & loops.ends(inner + 2)):
+                m.d.sync += [window.eq(hopped := window + hop), position.eq(hopped)]
+            with m.Elif(loops.step & loops.ends(inner + 1)):
+                m.d.sync += position.eq(window)
+            with m.Elif(loops.step & loops.ends(inner)):
+                m.d.sync += position.eq(position + stride)
+
+        follow(pixel.x, c.left, c.stride_x, c.hop_x, 0)
+        follow(pixel.y, c.top, c.stride_y, c.hop_y, 1)
+        return m

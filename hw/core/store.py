@@ -1,0 +1,208 @@
+"""The store unit: gives each result its address, and gathers them into beats and bursts."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.core import layouts
+from hw.core.stairs import Stairs
+from hw.core.vector import Vector
+from hw.lib.loops import Loops
+from hw.lib.streams import Queue, delay, fires
+
+QUEUE_BEATS = 512
+QUEUE_BURSTS = 256
+_IN_FLIGHT = 32
+"""More than can still come once `room` has fallen."""
+_PLACE = data.StructLayout(
+    {
+        "address": isa.ADDRESS_BITS,
+        "wide": 1,
+        "on_chip": 1,
+        "ends_run": 1,
+        "ends_command": 1,
+        "mark": 1,
+    }
+)
+_BURST = data.StructLayout(
+    {"request": layouts.WRITE_REQUEST, "on_chip": 1, "ends_command": 1, "mark": 1}
+)
+
+
+class Store(wiring.Component):
+    """Moves a qword or a beat a cycle.
+
+    `done` pulses once the bus has a command's last burst, so that later reads come after it.
+    """
+
+    commands: Any
+    results: Any
+    tables: Any
+    operands: Any
+    features: Any
+    writer: Any
+    done: Signal
+    mark: Signal
+    busy: Signal
+    vector_working: Signal
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "commands": In(stream.Signature(layouts.of(isa.Store))),
+                "results": In(stream.Signature(layouts.BEAT)),
+                "tables": In(layouts.flow(layouts.TABLE_WRITE)),
+                "operands": In(stream.Signature(layouts.BEAT)),
+                "features": Out(layouts.flow(layouts.LOCAL_WRITE)),
+                "writer": Out(layouts.WRITER),
+                "done": Out(1),
+                "mark": Out(1),
+                "busy": Out(1),
+                "vector_working": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.beats = beats = Queue(layouts.WRITE_DATA, QUEUE_BEATS)
+        m.submodules.bursts = bursts = Queue(_BURST, QUEUE_BURSTS)
+        wiring.connect(m, beats.o, wiring.flipped(self.writer.data))
+        room, start, moving = Signal(), Signal(), Signal()
+        m.d.sync += [
+            room.eq(
+                (beats.level < QUEUE_BEATS - _IN_FLIGHT)
+                & (bursts.level < QUEUE_BURSTS - _IN_FLIGHT)
+            ),
+            self.writer.crowded.eq(
+                (beats.level >= QUEUE_BEATS // 2) | (bursts.level >= QUEUE_BURSTS // 2)
+            ),
+        ]
+
+        valid, value = self._source(m, start, moving, room)
+        place = self._place(m, start, moving, valid)
+        valid = delay(m, valid, 1, reset_less=False)
+        write, write_valid, place = self._pack(m, valid, delay(m, value, 1), place)
+        m.d.comb += [
+            self.features.valid.eq(write_valid & place.on_chip),
+            self.features.payload.address.eq(Cat(0, place.address[1:])),
+            self.features.payload.data.eq(write.data),
+            self.features.payload.mask.eq(write.mask),
+            beats.i.valid.eq(write_valid & ~place.on_chip),
+            beats.i.payload.eq(write),
+            self.busy.eq(valid | write_valid | bursts.i.valid | ~bursts.empty | self.done),
+        ]
+        self._gather(m, write_valid, place, bursts.i)
+
+        # A store on the chip sends an empty burst, so that commands finish in order.
+        burst, request = bursts.o.payload, self.writer.request
+        m.d.comb += [
+            request.valid.eq(bursts.o.valid & ~burst.on_chip),
+            request.payload.eq(burst.request),
+            bursts.o.ready.eq(request.ready | burst.on_chip),
+        ]
+        m.d.sync += [
+            self.done.eq(fires(bursts.o) & burst.ends_command),
+            self.mark.eq(fires(bursts.o) & burst.ends_command & burst.mark),
+        ]
+        return m
+
+    def _source(self, m: Module, start: Signal, moving: Signal, room: Signal) -> tuple[Any, Any]:
+        """(valid, value) of the command's source."""
+        c = self.commands.payload
+        m.submodules.vector = vector = Vector()
+        m.submodules.stairs = stairs = Stairs()
+        wiring.connect(m, wiring.flipped(self.operands), vector.operands)
+        wiring.connect(m, wiring.flipped(self.tables), vector.tables, stairs.tables)
+        direct, searched = ~c.source[1], c.source == isa.Source.DIGITS
+        taking = moving & room
+        m.d.comb += [
+            vector.command.eq(c),
+            vector.start.eq(start & ~direct),
+            vector.sums.valid.eq(self.results.valid),
+            vector.sums.payload.eq(self.results.payload),
+            self.results.ready.eq(vector.sums.ready | direct & taking),
+            stairs.command.eq(c),
+            stairs.room.eq(room),
+            stairs.items.valid.eq(vector.items.valid & searched),
+            stairs.items.payload.eq(vector.items.payload),
+            vector.items.ready.eq(Mux(searched, stairs.items.ready, taking)),
+            self.vector_working.eq(vector.working | stairs.working),
+        ]
+        offered = Mux(direct, self.results.valid, vector.items.valid)
+        valid = Mux(searched, stairs.qwords.valid & moving, offered & taking)
+        beat = Mux(direct, self.results.payload, vector.items.payload)
+        low = Mux(searched, stairs.qwords.payload, beat[: layouts.QWORD])
+        return valid, Cat(low, beat[layouts.QWORD :])
+
+    def _place(self, m: Module, start: Signal, moving: Signal, valid: Any) -> Any:
+        """Runs the command's loops. The `_PLACE` of a value comes a cycle after it."""
+        c = self.commands.payload
+        wide = c.source[0] ^ c.source[1]
+        last_in_run = delay(m, (Mux(wide, c.run >> 1, c.run) - 1)[: isa.RUN_BITS], 1)
+        loops = Loops(m, [last_in_run, c.last_0, c.last_1, c.last_2])
+        run_start, offset = Signal.like(c.address), Signal.like(c.run)
+        m.d.comb += [loops.start.eq(~moving), loops.step.eq(valid)]
+        with m.If(~moving):
+            m.d.sync += [run_start.eq(c.address), offset.eq(0)]
+        with m.Elif(valid & loops.ends(1)):
+            jump = loops.choose([c.jump_0, c.jump_1, c.jump_2], first=1)
+            m.d.sync += [run_start.eq(run_start + jump), offset.eq(0)]
+        with m.Elif(valid):
+            m.d.sync += offset.eq(offset + Cat(~wide, wide))
+
+        with m.FSM():
+            with m.State("IDLE"), m.If(self.commands.valid):
+                m.d.comb += start.eq(1)
+                m.d.sync += moving.eq(1)
+                m.next = "MOVE"
+            with m.State("MOVE"), m.If(valid & loops.last):
+                m.d.sync += moving.eq(0)
+                m.next = "RETIRE"
+            with m.State("RETIRE"):
+                m.d.comb += self.commands.ready.eq(1)
+                m.next = "IDLE"
+
+        place = Signal(_PLACE, reset_less=True)
+        m.d.sync += [
+            place.address.eq(run_start + offset),
+            place.wide.eq(wide),
+            place.on_chip.eq(c.on_chip),
+            place.ends_run.eq(loops.ends(1)),
+            place.ends_command.eq(loops.last),
+            place.mark.eq(c.mark),
+        ]
+        return place
+
+    def _pack(self, m: Module, valid: Any, value: Any, place: Any) -> tuple[Any, Signal, Any]:
+        """Pairs qwords into beats: (`WRITE_DATA`, valid, `_PLACE`)."""
+        beat, mask, full = Signal(layouts.BEAT, reset_less=True), Signal(2), Signal()
+        low, high = value[: layouts.QWORD], value[layouts.QWORD :]
+        fills = Mux(valid, Cat(~place.address[0], place.address[0]) | place.wide.replicate(2), 0)
+        with m.If(fills[0]):
+            m.d.sync += beat[: layouts.QWORD].eq(low)
+        with m.If(fills[1]):
+            m.d.sync += beat[layouts.QWORD :].eq(Mux(place.wide, high, low))
+        m.d.sync += [
+            mask.eq(Mux(full, 0, mask) | fills),
+            full.eq(fills[1] | valid & place.ends_run),
+        ]
+        return layouts.WRITE_DATA(Cat(beat, mask)), full, delay(m, place, 1)
+
+    def _gather(self, m: Module, valid: Signal, place: Any, bursts: Any) -> None:
+        """Closes a burst at the end of a run, or when it is as long as it may be."""
+        burst, is_open = bursts.payload, Signal()
+        closes = place.ends_run | is_open & (burst.request.beats == layouts.WRITE_BURST - 1)
+        m.d.sync += bursts.valid.eq(valid & Mux(place.on_chip, place.ends_command, closes))
+        with m.If(valid):
+            m.d.sync += [
+                is_open.eq(~closes),
+                burst.request.beats.eq(Mux(is_open, burst.request.beats, 0) + 1),
+                burst.on_chip.eq(place.on_chip),
+                burst.ends_command.eq(place.ends_command),
+                burst.mark.eq(place.mark),
+            ]
+            with m.If(~is_open):
+                m.d.sync += burst.request.address.eq(place.address[1:])

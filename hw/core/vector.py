@@ -1,0 +1,132 @@
+"""The vector unit's arithmetic: scale, bias, add, maximum and ReLU of int32, on the DSPs."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.core import layouts
+from hw.lib.loops import Loops
+from hw.lib.ram import Ram
+from hw.lib.streams import Queue, delay
+
+LANES = data.ArrayLayout(signed(32), isa.VECTOR_LANES)
+QUEUE_DEPTH = 64
+_MULTIPLY_LATENCY = 3
+_SHIFT_LATENCY = 2
+
+
+class Vector(wiring.Component):
+    """Takes one beat of one term a cycle. The command holds still from `start` to the last item."""
+
+    command: Any
+    start: Signal
+    tables: Any
+    sums: Any
+    operands: Any
+    items: Any
+    working: Signal
+
+    def __init__(self) -> None:
+        beats = stream.Signature(layouts.BEAT)
+        super().__init__(
+            {
+                "command": In(layouts.of(isa.Store)),
+                "start": In(1),
+                "tables": In(layouts.flow(layouts.TABLE_WRITE)),
+                "sums": In(beats),
+                "operands": In(beats),
+                "items": Out(beats),
+                "working": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        c = self.command
+        m.submodules.queue = queue = Queue(layouts.BEAT, QUEUE_DEPTH)
+        wiring.connect(m, queue.o, wiring.flipped(self.items))
+
+        loops = Loops(m, [Const(isa.WIDE_BEATS - 1), c.last_term, c.last_item])
+        beat, first_term = Signal(range(isa.WIDE_BEATS)), Signal(init=1)
+        running, room = Signal(), Signal()
+        from_array = c.from_array & first_term
+        m.d.comb += [
+            self.sums.ready.eq(running & room & from_array),
+            self.operands.ready.eq(running & room & ~from_array),
+            loops.start.eq(~running),
+            loops.step.eq(running & room & Mux(from_array, self.sums.valid, self.operands.valid)),
+        ]
+        m.d.sync += [room.eq(queue.level < QUEUE_DEPTH // 2), self.working.eq(loops.step)]
+        with m.If(self.start):
+            m.d.sync += running.eq(1)
+        with m.If(loops.step):
+            m.d.sync += [beat.eq(beat + 1), running.eq(~loops.last)]
+            with m.If(loops.ends(1)):
+                m.d.sync += first_term.eq(loops.ends(2))
+
+        operand = Mux(from_array, self.sums.payload, self.operands.payload)
+        values = LANES(delay(m, operand, Ram.LATENCY))
+        multipliers = self._table(
+            m, isa.Target.MULTIPLIERS, Cat(beat, ~first_term, c.slot), isa.MULTIPLIER_BITS
+        )
+        to_shifter = Ram.LATENCY + _MULTIPLY_LATENCY
+        to_adder = to_shifter + _SHIFT_LATENCY
+        biases = self._table(
+            m, isa.Target.BIASES, Cat(delay(m, beat, to_adder - Ram.LATENCY), c.slot), 32
+        )
+        shift = delay(m, Mux(delay(m, first_term, to_shifter - 1), c.first_shift, c.other_shift), 1)
+        valid = delay(m, loops.step, to_adder, reset_less=False)
+        first = delay(m, first_term, to_adder)
+
+        results = []
+        for value, multiplier, bias in zip(values, multipliers, biases):
+            term = _shift_right(m, _multiply(m, value, multiplier), shift)
+            # The running results of an item's beats go round, so each meets its next term.
+            ring = [Signal(signed(32), reset_less=True, name="sum") for _ in range(isa.WIDE_BEATS)]
+            so_far = Mux(first, bias, ring[-1])
+            merged = Mux(c.maximum, Mux(so_far < term, term, so_far), so_far + term)
+            with m.If(valid):
+                m.d.sync += [later.eq(earlier) for later, earlier in zip(ring, [merged, *ring])]
+            results.append(Mux(c.relu & (ring[0] < 0), 0, ring[0])[:32])
+        last_term = delay(m, loops.on_last_turn(1), to_adder)
+        m.d.sync += [
+            queue.i.valid.eq(delay(m, valid & last_term, 1, reset_less=False)),
+            queue.i.payload.eq(Cat(results)),
+        ]
+        return m
+
+    def _table(self, m: Module, target: isa.Target, address: Value, width: int) -> list[Value]:
+        """A signed coefficient for each lane."""
+        table, write = Ram(width * isa.VECTOR_LANES, 1 << len(address)), self.tables.payload
+        m.submodules[target.name.lower()] = table
+        m.d.comb += [
+            table.write.eq(self.tables.valid & (write.target == target)),
+            table.write_address.eq(write.address),
+            table.write_data.eq(Cat(lane[:width] for lane in LANES(write.data))),
+            table.address.eq(address),
+        ]
+        return [table.data.word_select(i, width).as_signed() for i in range(isa.VECTOR_LANES)]
+
+
+def _multiply(m: Module, a: Value, b: Value) -> Value:
+    """In halves, each of which fits any vendor's multiplier."""
+    a_split, b_split = len(a) // 2, len(b) // 2
+    b_low, b_high = b[:b_split], b[b_split:].as_signed()
+    halves = []
+    for half in (a[:a_split], a[a_split:].as_signed()):
+        low, high = delay(m, half * b_low, 1), delay(m, half * b_high, 1)
+        halves.append(delay(m, _add_shifted(low, high, b_split), 1))
+    return delay(m, _add_shifted(halves[0], halves[1], a_split), 1)
+
+
+def _add_shifted(low: Value, high: Value, shift: int) -> Value:
+    """low + (high << shift), with no adder on the bits that only `low` has."""
+    return Cat(low[:shift], low.shift_right(shift) + high).as_signed()
+
+
+def _shift_right(m: Module, value: Value, shift: Value) -> Value:
+    coarse = delay(m, (value >> Cat(Const(0, 3), shift[3:]))[: 32 + 7], 1)
+    return delay(m, (coarse >> delay(m, shift[:3], 1))[:32].as_signed(), 1)

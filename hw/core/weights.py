@@ -1,0 +1,96 @@
+"""The weight ring, which refills itself from DDR as the walk frees it, across layers too."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.config import Config
+from hw.core import array, features, layouts, walk
+from hw.lib.ram import Ram
+from hw.lib.streams import delay, fires
+
+LATENCY = features.LATENCY + array.WEIGHT_LAG
+"""Cycles from `address` to `word`."""
+
+
+class WeightRing(wiring.Component):
+    """`head` counts the words that have arrived, and `tail` those that may be overwritten."""
+
+    commands: Any
+    reader: Any
+    head: Signal
+    tail: Signal
+    address: Signal
+    word: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "commands": In(stream.Signature(layouts.of(isa.Weights))),
+                "reader": Out(layouts.READER),
+                "head": Out(walk.ring_position(config)),
+                "tail": In(walk.ring_position(config)),
+                "address": In(range(config.weight_words)),
+                "word": Out(config.num_pe * layouts.QWORD),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        self._request(m)
+
+        response = self.reader.response
+        next_lane = Signal(self._config.weight_beats, init=1)
+        writing = Signal.like(next_lane, init=0)
+        m.d.sync += writing.eq(0)
+        with m.If(response.valid):
+            m.d.sync += [writing.eq(next_lane), next_lane.eq(next_lane.rotate_left(1))]
+        with m.If(writing[-1]):
+            m.d.sync += self.head.eq(self.head + 1)
+
+        beat = delay(m, response.payload.data, 1)
+        address = delay(m, self.address, LATENCY - Ram.LATENCY)
+        lanes = [Ram(layouts.BEAT, self._config.weight_words) for _ in range(len(writing))]
+        for index, lane in enumerate(lanes):
+            m.submodules[f"lane{index}"] = lane
+            m.d.comb += [
+                lane.write.eq(writing[index]),
+                lane.write_address.eq(self.head),
+                lane.write_data.eq(beat),
+                lane.address.eq(address),
+            ]
+        m.d.comb += self.word.eq(Cat(lane.data for lane in lanes))
+        return m
+
+    def _request(self, m: Module) -> None:
+        """One burst for each word. A freed word is read long before its refill can arrive."""
+        c, request = self.commands.payload, self.reader.request
+        requested, claimed = Signal.like(self.head), Signal.like(self.head)
+        count = Signal.like(c.words)
+        m.d.sync += claimed.eq(requested - self.tail)
+        m.d.comb += [request.payload.beats.eq(self._config.weight_beats), self.reader.due.eq(c.due)]
+        with m.FSM():
+            with m.State("IDLE"):
+                m.d.sync += [request.payload.address.eq(c.address[1:]), count.eq(0)]
+                with m.If(self.commands.valid):
+                    m.next = "COUNT"
+            with m.State("COUNT"):
+                m.next = "REQUEST"
+                with m.If(count == c.words):
+                    m.next = "RETIRE"
+            with m.State("REQUEST"):
+                m.d.comb += request.valid.eq(~claimed[-1])
+                with m.If(fires(request)):
+                    m.d.sync += [
+                        request.payload.address.eq(request.payload.address + request.payload.beats),
+                        requested.eq(requested + 1),
+                        count.eq(count + 1),
+                    ]
+                    m.next = "COUNT"
+            with m.State("RETIRE"):
+                m.d.comb += self.commands.ready.eq(1)
+                m.next = "IDLE"

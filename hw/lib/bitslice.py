@@ -1,0 +1,64 @@
+"""Arithmetic on many numbers at once, with one signal for each bit position.
+
+A *plane* is a word that holds the same bit of every number. Full adders on planes are plain
+`^ & |`, so they synthesise to the same LUTs as one adder for each number would, while a simulator
+does a whole plane in one machine instruction.
+"""
+
+from amaranth import Const, Module, Signal, Value
+
+Columns = list[list[Value]]
+"""Numbers in redundant form: column k lists the planes of weight 2 ** k that they are sums of."""
+
+
+def full_adder(a: Value, b: Value, c: Value) -> tuple[Value, Value]:
+    """(sum, carry)"""
+    return a ^ b ^ c, a & b | (a | b) & c
+
+
+def add_two_bit(a: list[Value], b: list[Value]) -> list[Value]:
+    """The three planes of a + b, lowest first."""
+    return [a[0] ^ b[0], *full_adder(a[1], b[1], a[0] & b[0])]
+
+
+def register(m: Module, plane: Value) -> Value:
+    held = Signal(len(plane), reset_less=True)
+    m.d.sync += held.eq(plane)
+    return held
+
+
+def name(m: Module, plane: Value) -> Value:
+    """Amaranth copies an expression for each of its uses; a signal is shared."""
+    shared = Signal(len(plane))
+    m.d.comb += shared.eq(plane)
+    return shared
+
+
+def reduce_to_two(m: Module, columns: Columns, width: int) -> Columns:
+    """Compresses to two planes a column at most, modulo 2 ** `width`, at two levels a cycle."""
+    while max(map(len, columns)) > 2:
+        for hold in (name, register):
+            columns = [[hold(m, plane) for plane in column] for column in _compress(columns, width)]
+    return columns
+
+
+def latency(heights: list[int], width: int) -> int:
+    """Cycles that `reduce_to_two` takes for columns of these heights."""
+    columns: Columns = [[Const(0)] * height for height in heights]
+    cycles = 0
+    while max(map(len, columns)) > 2:
+        columns, cycles = _compress(_compress(columns, width), width), cycles + 1
+    return cycles
+
+
+def _compress(columns: Columns, width: int) -> Columns:
+    """One level of full adders."""
+    result: Columns = [[] for _ in range(width + 1)]
+    for weight, column in enumerate(columns):
+        whole = len(column) - len(column) % 3
+        for start in range(0, whole, 3):
+            total, carry = full_adder(*column[start : start + 3])
+            result[weight].append(total)
+            result[weight + 1].append(carry)
+        result[weight] += column[whole:]
+    return result[:width]
