@@ -1,0 +1,100 @@
+"""Max, sum and mean pools."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from host import graph as g
+from host import network as net
+from host.compiler.limits import INT32
+from host.fold import conv, fixed, lower, steps
+from host.fold.values import Builder, Term, Value
+
+
+def fold(b: Builder, node: g.Pool, value: Value) -> Value:
+    if node.mode == "max":
+        return _maximum(b, node, value)
+    value = lower.linear(b, value)
+    sizes = _sizes_inside(node, b.shape(value))
+    full = node.window[0] * node.window[1]
+    ragged = sizes != {full}
+    if node.mode == "mean" and ragged and not node.count_padding:
+        return _ragged_mean(b, node, value, sizes)
+
+    if ragged and value.offset.any():
+        value = fixed.rescale(b, value)
+    if _largest(b, value) * full > INT32[1]:
+        return _long_sum(b, node, value, full if ragged else 1)
+    total = Value.of(_pool(b, node, value.tensor, "sum"), value.scale, value.offset * full)
+    # Dividing last keeps a mean that is a tie exactly on it.
+    divide = (steps.arithmetic("div", full),) if node.mode == "mean" else ()
+    return replace(b.exact(total), steps=divide)
+
+
+def _pool(b: Builder, node: g.Pool, x: str, mode: str) -> str:
+    return b.accelerate(net.Pool, [x], mode, node.window, node.stride, node.padding)
+
+
+def _largest(b: Builder, value: Value) -> int:
+    return int(np.abs(b.ranges[value.tensor]).max())
+
+
+def _sizes_inside(node: g.Pool, shape: tuple[int, ...]) -> set[int]:
+    """How many values the windows have inside the map."""
+
+    def along(axis: int) -> set[int]:
+        size, window = shape[axis], node.window[axis]
+        before, after = node.padding[2 * axis : 2 * axis + 2]
+        starts = range(-before, size + after - window + 1, node.stride[axis])
+        return {min(start + window, size) - max(start, 0) for start in starts}
+
+    return {down * across for down in along(0) for across in along(1)}
+
+
+def _maximum(b: Builder, node: g.Pool, value: Value) -> Value:
+    """The steps can wait until after the pool, once every channel rises with its tensor."""
+    value = lower.quantised(b, value)
+    if b.is_float(value) or not all(step.monotonic for step in value.steps):
+        value = lower.linear(b, value)
+    value = fixed.collapse(b, value)
+    low, high = value.at(b.ranges[value.tensor])
+    if (low > high).any():
+        signs = np.where(low > high, -1, 1)
+        flipped = Term(conv.negated(b, value.tensor, signs), value.scale * signs)
+        value = replace(value, terms=(flipped,))
+    return value.moved_to(_pool(b, node, value.tensor, "max"))
+
+
+def _long_sum(b: Builder, node: g.Pool, value: Value, headroom: int) -> Value:
+    """A sum or mean of values so large that their sum would leave int32."""
+    full = node.window[0] * node.window[1]
+    divisor = full if node.mode == "mean" else 1
+    share = (1 << net.MEAN_SHIFT) // full
+    if headroom == 1 and share:
+        gain = (1 << net.MEAN_SHIFT) / share
+        x = _pool(b, node, value.tensor, "mean")
+    else:
+        shift = min((full - 1).bit_length(), 31)
+        gain = 2.0**shift
+        x = _pool(b, node, fixed.scale_by(b, [value.tensor], [1], shifts=(shift,)), "sum")
+    return Value.of(x, value.scale * gain / divisor, value.offset * full / divisor)
+
+
+def _ragged_mean(b: Builder, node: g.Pool, value: Value, sizes: set[int]) -> Value:
+    """A mean whose divisor changes at the border.
+
+    The accelerator's mean falls a little short. On small integers that can be rounded away: they
+    are made multiples of every divisor, and given guard bits that hold the error.
+    """
+    multiple, most = math.lcm(*sizes), max(sizes)
+    guard = (4 * most).bit_length()
+    if (_largest(b, value) + 1) * multiple * most >= 1 << net.MEAN_SHIFT - 3:
+        value = fixed.rescale(b, value)
+        return value.moved_to(_pool(b, node, value.tensor, "mean"))
+    x = fixed.scale_by(b, [value.tensor], [multiple << guard], 1 << guard - 1)
+    x = fixed.scale_by(b, [_pool(b, node, x, "mean")], [1], shifts=(guard,))
+    total = b.exact(Value.of(x, value.scale, value.offset * multiple))
+    return replace(total, steps=(steps.arithmetic("div", multiple),))
