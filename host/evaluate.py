@@ -6,21 +6,18 @@ samples on their first axis.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 from host import graph as g
-from host.network import Pair, Sides
+from host import im2col, winograd
 
 Array = NDArray[Any]
 
-_PATCH_VALUES = 1 << 21
-"""The most values that a convolution unrolls at a time, unless one output line needs more."""
+_GRID_MAGNITUDES = 256
 
 
 def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
@@ -149,51 +146,20 @@ def _combine(node: g.Combine, a: Array, b: Array) -> Array:
     return OPERATORS[node.operator](a, b)
 
 
-def _padded(x: Array, padding: Sides, value: float) -> Array:
-    if not any(padding):
-        return x
-    return np.pad(x, ((0, 0), padding[:2], padding[2:], (0, 0)), constant_values=value)
-
-
-def _windows(x: Array, kernel: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Array:
-    """A view (N, out H, out W, kernel H, kernel W, C)."""
-    size = [(x.shape[1 + i] - (kernel[i] - 1) * dilation[i] - 1) // stride[i] + 1 for i in (0, 1)]
-    sample, line, pixel, channel = x.strides
-    steps = (line * stride[0], pixel * stride[1], line * dilation[0], pixel * dilation[1])
-    shape = (len(x), *size, *kernel, x.shape[3])
-    return as_strided(x, shape, (sample, *steps, channel), writeable=False)
-
-
-def _slabs(windows: Array) -> Iterator[tuple[slice, slice]]:
-    """Covers the samples and output lines in pieces of about `_PATCH_VALUES`."""
-    samples, height = windows.shape[:2]
-    lines = max(1, _PATCH_VALUES // max(1, windows[:1, :1].size))
-    count = max(1, lines // height)
-    for sample in range(0, samples, count):
-        for line in range(0, height, lines):
-            yield slice(sample, sample + count), slice(line, line + lines)
-
-
 @_compute.register(g.Conv)
 def _conv(node: g.Conv, x: Array) -> Array:
+    # Winograd rounds more, and ties after quantised weights depend on exact sums.
+    quantised = len(np.unique(np.abs(node.weights[0]))) <= _GRID_MAGNITUDES
+    convolve = im2col.conv2d if quantised else winograd.fastest_conv2d
     weights = node.weights.astype(x.dtype, copy=False)
-    outputs, height, width, per_group = weights.shape
-    x = _padded(x, node.padding, node.pad_value)
-    windows = _windows(x, (height, width), node.stride, node.dilation)
-    y = np.empty((*windows.shape[:3], outputs), x.dtype)
-    matrices = weights.reshape(node.groups, outputs // node.groups, -1).transpose(0, 2, 1)
-    for slab in _slabs(windows):
-        part = windows[slab]
-        grouped = np.moveaxis(part.reshape(*part.shape[:5], node.groups, per_group), 5, 0)
-        sums = grouped.reshape(node.groups, -1, height * width * per_group) @ matrices
-        y[slab] = sums.transpose(1, 0, 2).reshape(*part.shape[:3], outputs)
+    y = convolve(x, weights, node.stride, node.dilation, node.padding, node.pad_value, node.groups)
     return y if node.bias is None else y + node.bias.astype(x.dtype)
 
 
 @_compute.register(g.Pool)
 def _pool(node: g.Pool, x: Array) -> Array:
     def windows(x: Array, outside: float) -> Array:
-        return _windows(_padded(x, node.padding, outside), node.window, node.stride)
+        return im2col.windows(x, node.window, node.stride, (1, 1), node.padding, outside)
 
     if node.mode == "max":
         return windows(x, -np.inf).max(axis=(3, 4))
@@ -215,7 +181,7 @@ def _select(node: g.Select, x: Array) -> Array:
 
 @_compute.register(g.SpaceToDepth)
 def _space_to_depth(node: g.SpaceToDepth, x: Array) -> Array:
-    blocks = _windows(x, node.block, node.block)
+    blocks = im2col.windows(x, node.block, node.block)
     return blocks.reshape(*blocks.shape[:3], node.block[0] * node.block[1] * x.shape[3])
 
 
@@ -235,7 +201,7 @@ def _upsample(node: g.Upsample, x: Array) -> Array:
 
 @_compute.register(g.Pad)
 def _pad(node: g.Pad, x: Array) -> Array:
-    return _padded(x, node.padding, node.value)
+    return im2col.pad(x, node.padding, node.value)
 
 
 @_compute.register(g.Gather)

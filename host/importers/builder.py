@@ -38,7 +38,8 @@ class Builder:
         """The name that new nodes get."""
         self.shapes: dict[str, g.Shape] = {}
         self.makers: dict[str, g.Node] = {}
-        self._maps: dict[tuple[Variable, int], str] = {}
+        self._rearranged: dict[tuple[Any, ...], str] = {}
+        """So that branches share the steps that they have in common."""
 
     def add(self, kind: type[g.Node], inputs: list[str], result: g.Shape, **fields: Any) -> str:
         """Adds a node whose output has the shape `result`, and returns that tensor."""
@@ -86,14 +87,17 @@ class Builder:
 
     def to_map(self, x: Variable, channel_axis: int) -> str:
         """The tensor that holds `x` in its `map_shape`, made now if need be."""
-        if (x, channel_axis) not in self._maps:
-            target = x.transpose(_channels_last(x.ndim, channel_axis))
-            target = target.reshape(map_shape(x.shape, channel_axis), self.budget)
-            tensor = x.tensor
-            for step in rearrange.steps(self.shapes[tensor], target, self.budget):
-                tensor = self.add(step.node, [tensor], step.shape, name=x.layer, **step.fields)
-            self._maps[x, channel_axis] = tensor
-        return self._maps[x, channel_axis]
+        target = x.transpose(_channels_last(x.ndim, channel_axis))
+        target = target.reshape(map_shape(x.shape, channel_axis), self.budget)
+        tensor = x.tensor
+        for step in rearrange.steps(self.shapes[tensor], target, self.budget):
+            settings = (np.asarray(value).tobytes() for value in step.fields.values())
+            key = (tensor, step.node, step.shape, *settings)
+            if key not in self._rearranged:
+                made = self.add(step.node, [tensor], step.shape, name=x.layer, **step.fields)
+                self._rearranged[key] = made
+            tensor = self._rearranged[key]
+        return tensor
 
     def from_map(self, tensor: str, shape: g.Shape, channel_axis: int) -> Variable:
         """The inverse of `to_map`."""

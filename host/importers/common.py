@@ -6,9 +6,10 @@ import numpy as np
 
 from host import graph as g
 from host.importers import elementwise as e
+from host.importers import shaping
 from host.importers.builder import Builder
 from host.importers.translate import Handler
-from host.importers.variable import Value, Variable
+from host.importers.variable import Value, Variable, integers
 
 
 def operator(name: str) -> Handler:
@@ -43,6 +44,7 @@ HANDLERS: dict[str, Handler] = {
     "GreaterOrEqual": lambda b, _, x, y: e.exceeds(b, x, y, or_equal=True),
     "Less": lambda b, _, x, y: e.exceeds(b, y, x, or_equal=False),
     "LessOrEqual": lambda b, _, x, y: e.exceeds(b, y, x, or_equal=True),
+    "Tile": lambda b, _, x, repeats: shaping.tile(b, x, integers(repeats, "repeats")),
     "Where": lambda b, _, condition, yes, no: e.where(b, condition, yes, no),
 }
 

@@ -122,8 +122,21 @@ def _with_constant(b: Builder, operator: str, x: Variable, y: Array) -> Value:
     return apply(b, g.Arithmetic, x, operator=operator, constant=y)
 
 
+def _factor(b: Builder, plain: str, scaled: str) -> Array | None:
+    """The constant that one tensor is multiplied by to make the other, if it is made so."""
+    node = b.makers[scaled]
+    if isinstance(node, g.Arithmetic) and (node.operator, node.inputs) == ("mul", (plain,)):
+        return node.constant
+    return None
+
+
 def _combine(b: Builder, operator: str, x: Variable, y: Variable) -> Variable:
     if x.whole and y.whole and x.arranged_like(y):
+        for plain, scaled in ((x, y), (y, x)):
+            slope = _factor(b, plain.tensor, scaled.tensor) if operator == "max" else None
+            if slope is not None and (slope <= 1).all():  # TensorFlow 1's leaky ReLU.
+                leaky = b.add(g.LeakyRelu, [plain.tensor], b.shapes[plain.tensor], slope=slope)
+                return replace(x, tensor=leaky)
         tensor = b.add(g.Combine, [x.tensor, y.tensor], b.shapes[x.tensor], operator=operator)
         return replace(x, tensor=tensor)
     shape = shaping.common_shape(x.shape, y.shape) or (1,)
@@ -138,6 +151,16 @@ def _combine(b: Builder, operator: str, x: Variable, y: Variable) -> Variable:
     inputs = [b.to_map(view, axis) for view in views]
     tensor = b.add(g.Combine, inputs, map_shape(shape, axis), operator=operator)
     return b.from_map(tensor, shape, axis)
+
+
+def cast(b: Builder, x: Value, dtype: str) -> Value:
+    if not isinstance(x, Variable):
+        b.budget.spend(x.shape)
+        return x.astype(dtype)
+    indices = isinstance(b.makers[x.tensor], g.TopK) and dtype in ("int32", "int64")
+    if dtype not in ("float32", "float64") and not indices:
+        raise Unsupported(f"a cast of computed values to {dtype} is not supported")
+    return x
 
 
 def clip(b: Builder, x: Value, low: Array | float, high: Array | float) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -143,6 +143,10 @@ def depth_to_space(b: Builder, x: Value, block: int, *, channel_major: bool = Fa
     if channel_major:
         return regroup(b, x, (n, height, width, -1, block, block), (0, 1, 4, 2, 5, 3), shape)
     return regroup(b, x, (n, height, width, block, block, -1), (0, 1, 3, 2, 4, 5), shape)
+
+
+def on_nchw(b: Builder, x: Value, of_nhwc: Callable[[Value], Value]) -> Value:
+    return transpose(b, of_nhwc(transpose(b, x, (0, 2, 3, 1))), (0, 3, 1, 2))
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:

@@ -83,11 +83,13 @@ def translate(source: Source, file_bytes: int) -> g.Graph:
     connections = sum(len(op.inputs) + len(op.outputs) for op in source.operators)
     limits.check_count(connections, limits.CONNECTIONS, "connections")
     operators = _needed_in_order(source)
+    read = {*source.outputs, *(tensor for op in operators for tensor in op.inputs)}
+    source = replace(source, inputs=[i for i in source.inputs if i.tensor in read] or source.inputs)
     graphs = []
     # Files do not say which axis of the input holds the channels. The right one is that which
     # lets the first layer read the input as it lies.
     for channel_axis in _channel_axes(source):
-        graphs.append(_Translation(source, file_bytes).run(operators, channel_axis))
+        graphs.append(_Translation(source, file_bytes).run(operators, read, channel_axis))
         if not _rearranges_input(graphs[-1]):
             return graphs[-1]
     return min(graphs, key=lambda graph: sum(isinstance(n, g.Gather) for n in graph.nodes))
@@ -166,9 +168,10 @@ class _Translation:
         self._guessed: set[str] = set()
         """Tensors that follow a problem, and whose shapes are therefore guesses."""
 
-    def run(self, operators: list[Operator], channel_axis: int | None) -> g.Graph:
+    def run(
+        self, operators: list[Operator], read: set[str | None], channel_axis: int | None
+    ) -> g.Graph:
         self._start(channel_axis)
-        read = {*self._source.outputs, *(tensor for op in operators for tensor in op.inputs)}
         for op in operators:
             self._translate(op, read)
         output, dtype = next(iter(self._source.outputs.items()))

@@ -7,12 +7,11 @@ from functools import reduce
 
 import numpy as np
 
-from host import graph as g
 from host.importers import common, elementwise, layers, shaping
 from host.importers.builder import Builder
 from host.importers.elementwise import binary
 from host.importers.problems import Unsupported
-from host.importers.qonnx.attributes import Attributes, numeric_dtype
+from host.importers.qonnx.attributes import Attributes, dtype_name
 from host.importers.translate import Handler
 from host.importers.variable import Value, Variable, constant, scalar
 
@@ -42,17 +41,6 @@ def _clip(
         a.number("min", -np.inf) if low is None else scalar(low, "minimum"),
         a.number("max", np.inf) if high is None else scalar(high, "maximum"),
     )
-
-
-def _cast(b: Builder, a: Attributes, x: Value) -> Value:
-    dtype = numeric_dtype(a.integer("to"))
-    if not isinstance(x, Variable):
-        b.budget.spend(x.shape)
-        return x.astype(dtype)
-    indices = isinstance(b.makers[x.tensor], g.TopK) and dtype.name in ("int32", "int64")
-    if dtype.name not in ("float32", "float64") and not indices:
-        raise Unsupported(f"a cast of computed values to {dtype.name} is not supported")
-    return x
 
 
 def _equal(b: Builder, _: Attributes, x: Value, y: Value) -> Value:
@@ -125,7 +113,7 @@ HANDLERS: dict[str, Handler] = {
     "Max": _variadic("max"),
     "Min": _variadic("min"),
     "Clip": _clip,
-    "Cast": _cast,
+    "Cast": lambda b, a, x: elementwise.cast(b, x, dtype_name(a.integer("to"))),
     "Equal": _equal,
     "LeakyRelu": lambda b, a, x: elementwise.leaky_relu(b, x, a.number("alpha", 0.01)),
     "HardSigmoid": lambda b, a, x: elementwise.hard_sigmoid(

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from host.importers import joining, limits, shaping
+from host.importers import common, joining, limits, shaping
 from host.importers.builder import Builder
 from host.importers.problems import Unsupported, choose, require
 from host.importers.qonnx.attributes import Attributes, to_array
 from host.importers.translate import Handler
 from host.importers.variable import Array, Value, Variable, constant, integers, scalar
 
-_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
 
 
 def _constant(b: Builder, a: Attributes) -> Array:
@@ -116,15 +116,12 @@ def _pad(
 def _space_to_depth(b: Builder, a: Attributes, x: Value) -> Value:
     if a.get("mode", "DCR") != "DCR":
         raise Unsupported("only the mode DCR is supported")
-    y = shaping.space_to_depth(b, shaping.transpose(b, x, _TO_NHWC), a.integer("blocksize"))
-    return shaping.transpose(b, y, _TO_NCHW)
+    return shaping.on_nchw(b, x, lambda x: shaping.space_to_depth(b, x, a.integer("blocksize")))
 
 
 def _depth_to_space(b: Builder, a: Attributes, x: Value) -> Value:
-    channel_major = choose("the mode", a.get("mode", "DCR"), {"DCR": False, "CRD": True})
-    x = shaping.transpose(b, x, _TO_NHWC)
-    y = shaping.depth_to_space(b, x, a.integer("blocksize"), channel_major=channel_major)
-    return shaping.transpose(b, y, _TO_NCHW)
+    block, major = a.integer("blocksize"), choose("the mode", a.get("mode", "DCR"), _CHANNEL_MAJOR)
+    return shaping.on_nchw(b, x, lambda x: shaping.depth_to_space(b, x, block, channel_major=major))
 
 
 _POSITIONS = {
@@ -192,7 +189,7 @@ HANDLERS: dict[str, Handler] = {
     "Unsqueeze": lambda b, a, x, axes=None: shaping.unsqueeze(b, x, a.integers("axes", given=axes)),
     "Transpose": lambda b, a, x: shaping.transpose(b, x, a.integers("perm", range(x.ndim)[::-1])),
     "Gather": lambda b, a, x, at: shaping.take(b, x, constant(at, "indices"), a.integer("axis", 0)),
-    "Tile": lambda b, _, x, repeats: shaping.tile(b, x, integers(repeats, "repeats")),
+    "Tile": common.HANDLERS["Tile"],
     "Concat": lambda b, a, x, *others: joining.concat(b, (x, *others), a.integer("axis")),
     "Expand": _expand,
     "Slice": _slice,
