@@ -1,0 +1,180 @@
+"""Adapt a QONNX classifier to your own pictures.
+
+It refreshes the batch-norm statistics, and retrains the classifier and the last binary
+convolutions, with the products on the device. The output is written after every epoch, so Ctrl-C
+keeps the last finished one. The same seed gives the same file, on any device.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import host
+from host import files
+from host.cli import options, terminal
+from host.errors import XnoriteError
+
+if TYPE_CHECKING:
+    from host.finetune.data import Data
+    from host.finetune.tuner import Tuner
+    from host.runtime.device import Device
+
+
+def _below(limit: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not 0 < value < limit:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and {limit}")
+        return value
+
+    return parse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    add = parser.add_argument
+    add(
+        "data",
+        metavar="DATA",
+        type=Path,
+        help="a folder with a subfolder of pictures for each class; a .npz file with the arrays"
+        " x and labels; or, with --labels, a .npy file or a folder of pictures",
+    )
+    add("-o", "--output", metavar="NEW.onnx", type=Path, required=True, help=".onnx or .onnx.gz")
+    add(
+        "--labels",
+        metavar="FILE",
+        type=Path,
+        help="for subfolders, the model's class names in order; else each sample's true class",
+    )
+    options.add_device(parser)
+    held_out = parser.add_mutually_exclusive_group()
+    held_out.add_argument(
+        "--held-out",
+        metavar="SHARE",
+        type=_below(1),
+        default=0.2,
+        help="the share of each class that is kept aside to measure the accuracy (default: 0.2)",
+    )
+    held_out.add_argument(
+        "--test",
+        metavar="DATA",
+        type=Path,
+        help="measure on this folder of classes or .npz file instead, and train on all of DATA",
+    )
+    add(
+        "--convs",
+        metavar="N",
+        type=options.at_least(0),
+        help="how many of the last binary convolutions or dense layers to retrain (default: 1)",
+    )
+    add("--epochs", metavar="N", type=options.at_least(0), default=10, help="default: 10")
+    add("--batch", metavar="N", type=options.at_least(2), default=32, help="default: 32")
+    add("--rate", type=_below(1000), default=1.0, help="a factor on the learning rate (default: 1)")
+    add("--seed", metavar="N", type=options.at_least(0), default=0, help="default: 0")
+    add("--keep-statistics", action="store_true", help="do not refresh the batch-norm statistics")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from host.finetune import data
+    from host.finetune.tuner import Tuner
+
+    for path, role in ((args.model, "MODEL"), (args.output, "the output")):
+        if not path.name.lower().endswith((".onnx", ".onnx.gz")):
+            raise XnoriteError(f"{role} must be a QONNX file, .onnx or .onnx.gz, not {path}")
+    files.check_outputs([args.output], [args.model])
+    model = options.load_model(args)
+    tuner = Tuner(args.model, model, args.convs, args.keep_statistics)
+    rng = np.random.default_rng(args.seed)
+
+    train = data.read(args.data, args.labels, model, tuner.classes, terminal.note)
+    if args.test:
+        names = args.labels if data.class_folders(args.data) else None
+        test = data.read(args.test, names, model, tuner.classes, terminal.note)
+    else:
+        train, test = train.split(args.held_out, rng)
+    files.check_outputs([args.output], [*train.files, *test.files, *filter(None, [args.labels])])
+    if len(train) < 2 or len(test) == 0:
+        raise XnoriteError(
+            f"{args.data} has too few samples to train on two or more and hold one out"
+        )
+    if absent := tuner.classes - len(np.unique(train.truth)):
+        terminal.note(f"{absent} of the {tuner.classes} classes have no samples, and will be lost")
+    terminal.say(
+        f"{len(train):,} samples to train on, {len(test):,} held out",
+        f"refreshing {terminal.count(len(tuner.refreshed), 'batch norm')}, "
+        f"retraining {', '.join(tuner.retrained) if args.epochs else 'nothing'}",
+    )
+    with host.open_device(args.device) as device:
+        _Run(args, tuner, device, train, test, rng).all()
+    return 0
+
+
+@dataclass
+class _Run:
+    args: argparse.Namespace
+    tuner: Tuner
+    device: Device
+    train: Data
+    test: Data
+    rng: np.random.Generator
+
+    def all(self) -> None:
+        args, tuner = self.args, self.tuner
+        before = after = self._measure("before")
+        if tuner.refreshed:
+            with terminal.Progress("statistics", 1) as progress:
+                tuner.refresh(self.device, self.train, self.rng, progress)
+            after = self._measure("statistics refreshed")
+        if args.epochs:
+            after = self._epochs()
+        else:
+            self._write()
+        terminal.say(
+            f"held-out accuracy: {before:.1%} before, {after:.1%} after", f"wrote {args.output}"
+        )
+        if after < before:
+            terminal.note("the accuracy fell: try more data, a lower --rate or --keep-statistics")
+
+    def _epochs(self) -> float:
+        args, tuner = self.args, self.tuner
+        with terminal.Progress("frozen layers", 1) as progress:
+            tuner.prepare(self.device, self.train, progress)
+        kept, accuracy = 0, 0.0
+        try:
+            for number in range(args.epochs):
+                title = f"epoch {number + 1}/{args.epochs}"
+                with terminal.Progress(title, 1) as progress:
+                    loss = tuner.epoch(
+                        number, args.epochs, args.batch, args.rate, self.rng, progress
+                    )
+                self._write()
+                kept = number + 1
+                accuracy = self._measure(f"{title}, loss {loss:.3f}")
+        except KeyboardInterrupt:
+            terminal.note(f"{args.output} holds epoch {kept}" if kept else "no epoch had finished")
+            raise
+        if on_host := tuner.tail.on_host():
+            terminal.say(f"trained on the host, for operands beyond 8 bits: {', '.join(on_host)}")
+        return accuracy
+
+    def _measure(self, title: str) -> float:
+        with terminal.Progress("held-out samples", 1) as progress:
+            right = self.tuner.correct(self.device, self.test, progress)
+        accuracy = right / len(self.test)
+        terminal.say(f"{title}: {accuracy:.1%} ({right:,} of {len(self.test):,})")
+        return accuracy
+
+    def _write(self) -> None:
+        path = self.args.output
+        files.write(path, self.tuner.content(compressed=path.name.lower().endswith(".gz")))
