@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from host.errors import XnoriteError
+
+_DRAFT_PREFIX = ".xnorite-"
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
@@ -56,6 +63,28 @@ def write(path: Path, content: str | bytes) -> None:
         draft.write_bytes(content.encode("utf-8", "backslashreplace") if text else content)
 
 
+def write_json(path: Path, value: object) -> None:
+    write(path, json.dumps(value, indent=1) + "\n")
+
+
+@contextlib.contextmanager
+def growing_array(path: Path | None, length: int) -> Iterator[Callable[[NDArray[Any]], None]]:
+    """Yields a function that appends rows to a .npy file, which will have `length` of them."""
+    if path is None:
+        yield lambda rows: None
+        return
+
+    def append(rows: NDArray[Any]) -> None:
+        if file.tell() == 0:
+            shape = (length, *map(int, rows.shape[1:]))
+            header = {"descr": rows.dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(rows.tobytes())
+
+    with replacing(path) as draft, draft.open("wb") as file:
+        yield append
+
+
 def _is_stream(path: Path) -> bool:
     """Such as /dev/null or a pipe, which must be written to, not replaced."""
     special = os.path.exists(path) and not (path.is_file() or path.is_dir())
@@ -66,7 +95,9 @@ def _is_stream(path: Path) -> bool:
 def _draft(path: Path) -> Iterator[Path]:
     beside = None if _is_stream(path) else os.path.dirname(os.path.realpath(path))
     try:
-        with tempfile.TemporaryDirectory(prefix=".xnorite-", dir=beside) as folder:
+        with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=beside) as folder:
             yield Path(folder, path.name)
     except OSError as error:
+        if error.filename and _DRAFT_PREFIX not in str(error.filename):
+            raise  # It is about some other file that the block used.
         raise XnoriteError(f"cannot write {path}: {error.strerror or error}") from error

@@ -1,0 +1,123 @@
+"""Finds pictures, and turns each into the pixels that a model takes."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.errors import XnoriteError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".tga", ".pbm", ".pgm", ".pnm", ".ppm"),
+)
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+Notice = Callable[[Path, str], None]
+"""Takes a picture and what was done to it."""
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    """In name order, without hidden files, such as the `._cat.png` that macOS leaves."""
+    return [
+        path
+        for path in sorted(folder.iterdir(), key=lambda path: path.name)
+        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
+    ]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The picture that a model's input holds."""
+
+    height: int
+    width: int
+    channels: int
+    channels_first: bool
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], channel_axis: int | None) -> Frame:
+        sides = [size for size in shape if size > 1]
+        if len(shape) == 3 and channel_axis in (0, 2) and shape[channel_axis] in _MODES:
+            height, width = (size for axis, size in enumerate(shape) if axis != channel_axis)
+            return cls(height, width, shape[channel_axis], channel_axis == 0)
+        if len(shape) == len(sides) == 2:
+            return cls(sides[0], sides[1], 1, False)
+        if len(sides) == 1 and (side := math.isqrt(sides[0])) ** 2 == sides[0]:
+            return cls(side, side, 1, False)
+        raise XnoriteError(
+            f"the model's input, of shape {shape}, is no grey or colour picture; give a .npy file"
+        )
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Image]:
+    """Reads only the header. Whatever goes wrong within the block is blamed on the file."""
+    from PIL import Image
+
+    formats = {name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            # TGA has no signature, so it is tried last.
+            order = sorted(formats, key=lambda name: name == "TGA")
+            with Image.open(path, formats=order) as image:
+                yield image
+    except Image.UnidentifiedImageError:
+        raise XnoriteError(
+            f"{path} is neither a picture (PNG, JPEG, BMP, GIF, TIFF, WebP and the like)"
+            " nor a .npy file"
+        ) from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise XnoriteError(f"cannot read the picture {path}: {error}") from error
+
+
+def read(path: Path, frame: Frame, notice: Notice) -> NDArray[np.uint8]:
+    """The pixels, (C, H, W) or (H, W, C) as `frame` says."""
+    from PIL import Image, ImageOps
+
+    def tell(change: str) -> None:
+        notice(path, change)
+
+    with opened(path) as original:
+        if getattr(original, "is_animated", False) and original.format != "MPO":
+            tell("cut to the first frame")
+        image: Any = ImageOps.exif_transpose(original)
+        image = _with_8_bits(image, tell).convert("RGBA")
+        if frame.channels < 4 and image.getchannel("A").getextrema()[0] < 255:
+            tell("laid on white where transparent")
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        if frame.channels == 1 and np.ptp(np.asarray(image)[..., :3], axis=2).any():
+            tell("turned to grey")
+        image = image.convert(_MODES[frame.channels])
+        if image.size != (frame.width, frame.height):
+            tell(f"resized to {frame.width}x{frame.height}")
+            image = image.resize((frame.width, frame.height), Image.Resampling.BILINEAR)
+        pixels = np.asarray(image, np.uint8).reshape(frame.height, frame.width, frame.channels)
+    return pixels.transpose(2, 0, 1) if frame.channels_first else pixels
+
+
+def _with_8_bits(image: Image, tell: Callable[[str], None]) -> Image:
+    """Pillow scales deep colour by itself, but would clip deep grey at 255."""
+    from PIL import Image
+
+    if image.mode == "F":
+        raise ValueError("it holds floats, not pixels; save it with 8 bits, or as a .npy file")
+    if not image.mode.startswith("I"):
+        return image
+    deep = np.asarray(image).astype(np.int32)
+    if deep.min() < 0 or deep.max() > 0xFFFF:
+        raise ValueError("its values take more than 16 bits; save it with 8, or as a .npy file")
+    tell("scaled from 16 bits to 8")
+    return Image.fromarray((deep >> 8).astype(np.uint8))
