@@ -1,0 +1,151 @@
+"""Checks that a network from a file keeps the promises of `host.network`. Raises ValueError."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from host import bounds, host_ops
+from host import graph as g
+from host import network as net
+from host.compiler import limits
+from host.errors import XnoriteError
+from host.importers.limits import RANK, TENSOR_VALUES
+from host.model import Signature
+from hw import isa
+
+_POSITIVE = ("stride", "dilation", "window", "block", "factor", "groups")
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is wrong")
+
+
+def check_signature(signature: Signature) -> None:
+    shape, axis = signature.shape, signature.channel_axis
+    _require(signature.dtype in ("float32", "int8", "uint8"), "the input's type")
+    _require(axis is None or 0 <= axis < len(shape), "the input's channel axis")
+    for values in (signature.mean, signature.std):
+        _require(len(values) in (1, 1 if axis is None else shape[axis]), "the mean or the std")
+
+
+def check_network(network: net.Network, shape: tuple[int, ...], dtype: str) -> None:
+    """`shape` and `dtype` are those of a sample of the input."""
+    tensors, made = network.tensors, {network.input}
+    for name, tensor in tensors.items():
+        _require(_fits(tensor.shape), f"the shape of {name!r}")
+        _require(not tensor.bounds or tensor.bounds[0] <= tensor.bounds[1], f"a bound of {name!r}")
+    _require(network.input in tensors and tensors[network.input].shape == shape, "the input")
+    for op in network.ops:
+        try:
+            _require(op.inputs and made.issuperset(op.inputs), "an input")
+            _require(op.output in tensors and op.output not in made, "the output")
+            _require(op.kind and getattr(op, "macs", 0) >= 0, "the kind")
+            if isinstance(op, net.HostOp):
+                _check_host_op(op, network, dtype)
+            else:
+                _check_accelerator_op(op, tensors)
+        except Exception as error:
+            raise ValueError(f"in layer {op.name!r:.80}, {error}") from error
+        made.add(op.output)
+    _require(network.ops and network.ops[-1].output == network.output, "the output")
+
+
+def _fits(shape: Sequence[int]) -> bool:
+    return len(shape) <= RANK and min(shape, default=1) > 0 and math.prod(shape) <= TENSOR_VALUES
+
+
+def _check_accelerator_op(op: net.Op, tensors: dict[str, net.Tensor]) -> None:
+    inputs, output = [tensors[name] for name in op.inputs], tensors[op.output]
+    channels = inputs[0].shape[-1]
+    if isinstance(op, net.Concat):
+        _require(len({tensor.shape[:2] for tensor in inputs}) == 1, "the inputs' shape")
+    elif isinstance(op, net.Scale):
+        _require(len(inputs) <= 2 and inputs[0].shape == inputs[-1].shape, "the inputs' shape")
+        most = 1 << isa.MULTIPLIER_BITS - 1
+        _require(_whole(op.multipliers, (len(inputs), channels), -most, most - 1), "a multiplier")
+        _require(_whole(np.array(op.shifts), (len(inputs),), 0, 31), "a shift")
+        _require(_whole(op.bias, (channels,), *limits.INT32), "the bias")
+    else:
+        _require(len(inputs) == 1, "the number of inputs")
+    if isinstance(op, net.Conv):
+        _require(op.weights.dtype.kind in "iu", "the weights' type")
+        _require(abs(op.pad_value) <= limits.INT32[1], "the padding's value")
+    elif isinstance(op, net.Threshold):
+        table = op.table
+        _require(table.dtype == np.int64 and table.shape[:-1] == (channels,), "the table's shape")
+        _require((table[:, 1:] >= table[:, :-1]).all(), "the table's order")
+        _require(op.falling.dtype == bool and op.falling.shape == (channels,), "the direction")
+        _require(abs(op.base) <= limits.INT32[1], "the base")
+    elif isinstance(op, net.Select):
+        _require(_whole(op.channels, output.shape[-1:], 0, channels - 1), "a channel")
+    _check_geometry(op, inputs, output)
+    if obstacle := limits.obstacle(op, tensors):
+        raise ValueError(obstacle)
+
+
+def _whole(array: Any, shape: tuple[int, ...], low: int, high: int) -> bool:
+    whole = array.dtype.kind in "iu" and array.shape == shape
+    return whole and low <= int(array.min()) and int(array.max()) <= high
+
+
+def _check_geometry(op: net.Op, inputs: Sequence[net.Tensor], output: net.Tensor) -> None:
+    height, width, channels = inputs[0].shape
+    for name in _POSITIVE:
+        values = np.ravel(getattr(op, name, 1))
+        _require(values.min() > 0 and values.max() <= TENSOR_VALUES, f"the {name}")
+    top, bottom, left, right = padding = getattr(op, "padding", (0, 0, 0, 0))
+    padded = (height + top + bottom, width + left + right, channels)
+    _require(min(padding) >= 0 and _fits(padded), "the padding")
+    if isinstance(op, net.Conv):
+        outputs, _, _, per_group = op.weights.shape
+        fitting = per_group * op.groups == channels and outputs % op.groups == 0
+        _require(op.weights.size and fitting, "the weights' shape")
+    elif isinstance(op, net.Pool):
+        _require(op.mode in ("max", "sum", "mean"), "the mode")
+        sides = zip(output.shape, op.stride, op.window, (top, left), (height, width))
+        for count, step, window, before, size in sides:
+            _require(before < window and (count - 1) * step < before + size, "the window")
+    elif isinstance(op, (net.SpaceToDepth, net.DepthToSpace)):
+        _require(math.prod(output.shape) == height * width * channels, "the block")
+    _require(bounds.shape(op, inputs) == output.shape, "the output's shape")
+
+
+def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> None:
+    """Nodes whose fields set their cost are checked by rule; the rest by running them."""
+    inputs, output = [network.tensors[name] for name in op.inputs], network.tensors[op.output]
+    node = op.node if isinstance(op, host_ops.Layer) else None
+    head = (op.name, op.inputs, op.output)
+    if isinstance(node, g.Conv):
+        sizes = (node.stride, node.dilation, node.padding, 0, node.groups)
+        _check_geometry(net.Conv(*head, node.weights, 0, *sizes), inputs, output)
+        _require(node.bias is None or node.bias.shape == output.shape[2:], "the bias")
+        _require(len(inputs) == 1 and node.weights.dtype.kind == "f", "the weights' type")
+        return
+    if isinstance(node, g.Pool):
+        pool = net.Pool(*head, node.mode, node.window, node.stride, node.padding)
+        _check_geometry(pool, inputs, output)
+    elif isinstance(node, g.Upsample):
+        _check_geometry(net.Upsample(*head, node.factor), inputs, output)
+    elif isinstance(node, g.Pad):
+        _require(max(node.padding) <= max(output.shape), "the padding")
+    elif isinstance(node, g.Layout):
+        _require(np.dtype(node.dtype).kind in "biuf", "the type")
+
+    def sample(name: str) -> Any:
+        tensor = network.tensors[name]
+        dtype = np.dtype(np.int32 if tensor.bounds else np.float32)
+        dtype = np.dtype(input_dtype) if name == network.input else dtype
+        ends = np.array(tensor.bounds or (0, 0), dtype)
+        return np.resize(ends, (1, *tensor.shape))
+
+    try:
+        y = op.compute(*map(sample, op.inputs))
+    except XnoriteError:
+        return  # Made-up values may well be out of a layer's range.
+    _require(y.shape == (1, *output.shape), "the output's shape")
+    _require(y.dtype.kind in "iu" or not output.bounds, "the output's type")
