@@ -20,7 +20,7 @@ from host.errors import XnoriteError
 
 __all__ = ["main"]
 
-_COMMANDS: tuple[str, ...] = ()
+_COMMANDS = ("demo", "run", "check", "compile", "verify", "doctor")
 _MISTAKE = 2
 _SIGNALLED = 128
 

@@ -60,6 +60,35 @@ def add_device(parser: argparse.ArgumentParser, default: str = "sim") -> None:
     )
 
 
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        metavar="INPUT",
+        type=Path,
+        nargs="+",
+        help="a picture, a folder of pictures, or a .npy file with the samples on its first axis",
+    )
+
+
+def add_batch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--samples", metavar="N", type=at_least(1), default=1, help="the batch size (default: 1)"
+    )
+
+
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="R.json", type=Path, help="write the report as JSON")
+
+
+def add_save_replay(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--save-replay",
+        metavar="FILE",
+        type=Path,
+        help="if the device goes wrong, save the run for `xnorite replay`",
+    )
+
+
 def load_model(args: argparse.Namespace) -> Model:
     """Loads MODEL and prints the mean and deviation, since wrong ones give wrong classes."""
     model = host.load(args.model, mean=args.mean, std=args.std)

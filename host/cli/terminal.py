@@ -46,6 +46,10 @@ def note(*lines: str) -> None:
     _write(sys.stderr, lines)
 
 
+def notice(text: str) -> None:
+    note(f"xnorite: note: {text}")
+
+
 def _columns(text: str) -> int:
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1

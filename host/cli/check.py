@@ -1,0 +1,32 @@
+"""Say where each layer will run, and why, and predict the cycles. It does not simulate."""
+
+from __future__ import annotations
+
+import argparse
+
+from host import files
+from host.cli import options, reports, terminal
+from hw.config import SHIPPED
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_batch(parser)
+    options.add_report(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from host import compiler
+
+    files.check_outputs([args.report], [args.model])
+    model = options.load_model(args)
+    report = compiler.predict(model._network(True), model._config or SHIPPED, args.samples)
+    terminal.say("", *reports.layer_table(report, "predicted cycles"), "")
+    if reasons := reports.host_reasons(report):
+        terminal.say(*reasons, "")
+    terminal.say(
+        reports.host_share(report), f"Predicted for {reports.timing(report)}", reports.ARM_CAVEAT
+    )
+    if args.report:
+        files.write_json(args.report, report)
+    return 0

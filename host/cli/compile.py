@@ -1,0 +1,50 @@
+"""Write a .xnr file, which `run` takes on a board with NumPy alone."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from host import files
+from host.cli import options, reports, terminal
+from host.errors import XnoriteError
+from hw.config import SHIPPED, Config
+
+_SIZES = [field.name for field in dataclasses.fields(Config)]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE.xnr", type=Path, required=True, help="the file to write"
+    )
+    sizes = parser.add_argument_group("sizes", "Give those that `python -m hw.build` was given.")
+    for name in _SIZES:
+        default = getattr(SHIPPED, name)
+        option = "--" + name.replace("_", "-")
+        sizes.add_argument(
+            option, metavar="N", type=int, default=default, help=f"default: {default}"
+        )
+
+
+def execute(args: argparse.Namespace) -> int:
+    from host import compiler, xnr
+
+    try:
+        config = Config(**{name: getattr(args, name) for name in _SIZES})
+    except ValueError as error:
+        name, _, complaint = str(error).partition(" ")
+        raise XnoriteError(f"--{name.replace('_', '-')} {complaint}") from error
+    files.check_outputs([args.output], [args.model])
+    if args.output.suffix.lower() != ".xnr":
+        raise XnoriteError(f"the output's name must end in .xnr, which {args.output} does not")
+    model = options.load_model(args)
+    report = compiler.predict(model._network(True), config)
+    xnr.write(args.output, model, config)
+    terminal.say(
+        reports.host_share(report),
+        f"Predicted for {reports.timing(report)}",
+        f"Wrote {args.output}, for an array of {config.macs_per_cycle:,} MACs a cycle.",
+    )
+    return 0

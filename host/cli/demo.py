@@ -1,0 +1,25 @@
+"""Run the bundled model on the bundled pictures."""
+
+from __future__ import annotations
+
+import argparse
+
+from host.cli import options, run, terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_device(parser)
+    run.add_results(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from host import demo, inputs
+    from host.inputs.labels import Labels
+
+    vars(args).update(model=demo.MODEL, mean=None, std=None, jobs=1, save_replay=None)
+    run.check_outputs(args, [demo.MODEL])
+    model = options.load_model(args)
+    samples = inputs.open_samples([demo.PICTURES], model, terminal.notice)
+    names = demo.LABELS.read_text("utf-8").splitlines()
+    run.classify(args, model, samples, Labels(len(names), names, list(demo.CLASSES)))
+    return 0

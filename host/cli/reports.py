@@ -1,0 +1,62 @@
+"""Prints a run's report, or a predicted one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from host.cli import terminal
+
+Report = dict[str, Any]
+
+
+def layer_table(report: Report, cycles: str | None = "cycles") -> list[str]:
+    """`cycles` heads the last column, or is None to leave that out."""
+    head = ["layer", "op", "where", ">MACs a sample", *([f">{cycles}"] if cycles else [])]
+    rows = [
+        [layer["name"], layer["op"], layer["where"], figure(layer["macs"]), figure(layer["cycles"])]
+        for layer in report["layers"]
+    ]
+    return terminal.table(head, (row[: len(head)] for row in rows))
+
+
+def figure(number: int) -> str:
+    return f"{number:,}" if number else "-"
+
+
+def host_share(report: Report) -> str:
+    total = sum(layer["macs"] for layer in report["layers"])
+    on_host = sum(layer["macs"] for layer in report["layers"] if layer["where"] == "host")
+    if not on_host:
+        return f"The host does none of the {total:,} MACs of a sample."
+    percent = 100 * on_host / total
+    return f"The host does {on_host:,} of the {total:,} MACs of a sample ({percent:.3g}%)."
+
+
+def host_reasons(report: Report) -> list[str]:
+    """Why each layer is on the host, and what would move it."""
+    names: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for layer in report["layers"]:
+        if layer["where"] == "host":
+            names[layer["why"], layer["fix"]].append(layer["name"])
+    lines = []
+    for (why, fix), layers in names.items():
+        lines += [f"On the host: {', '.join(layers)}", f"  Why: {why}"]
+        lines += [f"  To move {'it' if len(layers) == 1 else 'them'}: {fix}"] if fix else []
+    return lines
+
+
+def timing(report: Report) -> str:
+    samples, cycles, clock = report["samples"], report["cycles"], report["clock_mhz"]
+    milliseconds = cycles / clock / 1000
+    text = (
+        f"{terminal.count(samples, 'sample')} in"
+        f" {terminal.count(report['launches'], 'launch', 'launches')}:"
+        f" {cycles:,} cycles, {milliseconds:,.3f} ms at {clock} MHz"
+    )
+    if samples > 1:
+        text += f" ({cycles / samples:,.0f} cycles, {milliseconds / samples:,.3f} ms a sample)"
+    return text + "."
+
+
+ARM_CAVEAT = "The time is the accelerator's alone: it leaves out the ARM's share."

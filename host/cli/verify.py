@@ -1,0 +1,80 @@
+"""Compare the model in float, the integer model and the device, layer by layer."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+import host
+from host import files
+from host.cli import options, reports, terminal
+
+if TYPE_CHECKING:
+    from host.verify import Verification
+
+_BATCH = 16
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_inputs(parser)
+    options.add_device(parser)
+    options.add_save_replay(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from host import inputs, replay
+    from host.verify import verify
+
+    model = options.load_model(args)
+    samples = inputs.open_samples(args.inputs, model, terminal.notice)
+    files.check_outputs([args.save_replay], [args.model, *samples.files])
+    total = None
+    with host.open_device(args.device) as device:
+        with terminal.Progress(f"Verifying on {args.device}", len(samples)) as progress:
+            for start, stop in samples.batches(_BATCH):
+                x = samples.read(start, stop)
+                with replay.saving_failure(args.save_replay, device, model, x):
+                    found = verify(model, x, device, first_sample=start)
+                if args.save_replay and found.device_fault and not (total and total.device_fault):
+                    replay.save(args.save_replay, device, model, x, str(found.device_fault))
+                    terminal.notice(f"`xnorite replay {args.save_replay}` runs the fault again")
+                total = total.merge(found) if total else found
+                progress(stop)
+    assert total is not None
+    show(total, args.device, len(samples))
+    return int(not total.ok)
+
+
+def show(found: Verification, device: str, samples: int) -> None:
+    head = ["layer", ">values", ">float error", ">near-ties", ">float faults", device]
+    rows = [
+        [
+            layer.name,
+            f"{layer.elements:,}",
+            "-" if layer.float_error is None else f"{layer.float_error:.1e}",
+            reports.figure(layer.near_ties),
+            reports.figure(layer.float_faults),
+            f"{layer.device_faults:,} differ"
+            if layer.device_faults
+            else "same"
+            if layer.device_checked
+            else "fused",
+        ]
+        for layer in found.layers
+    ]
+    terminal.say("", *terminal.table(head, rows), "")
+    if found.near_tie:
+        terminal.say(f"First near-tie, which is not a fault: {found.near_tie}")
+    if not found.has_graph:
+        terminal.say("A compiled model has no float graph, so only the device is compared.")
+    elif found.float_fault:
+        terminal.say(f"FAULT: the integer model differs from float. {found.float_fault}")
+    else:
+        but = ", but for near-ties" if found.near_tie else ""
+        terminal.say(f"The integer model agrees with float{but}.")
+    if found.device_fault:
+        terminal.say(f"FAULT: {device} differs from the integer model. {found.device_fault}")
+    else:
+        checked = terminal.count(samples, "sample")
+        terminal.say(f"The device {device} equals the integer model, bit for bit, on {checked}.")
