@@ -142,8 +142,9 @@ def from_graph(graph: Graph, mean: Any = None, std: Any = None) -> Model:
     axis = _channel_axis(graph)
     # Raw integers with no scale of their own can only be the pixels themselves.
     raw = graph.input_dtype != "float32" and graph.input_quantisation is None
-    means = _numbers("mean", 0 if mean is None else mean)
-    stds = _numbers("std", (1 if raw else 255) if std is None else std)
+    mean = 0 if mean is None else mean
+    std = (1 if raw else 255) if std is None else std
+    means, stds = _numbers("mean", mean), _numbers("std", std)
     channels = 1 if axis is None else shape[axis]
     for name, values, given in (("mean", means, mean), ("std", stds, std)):
         if np.size(given) not in (1, channels):

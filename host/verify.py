@@ -23,12 +23,15 @@ from host.host_ops import DISCRETE, run_steps
 
 if TYPE_CHECKING:
     from host.fold import Folded
+    from host.fold.values import Value
     from host.model import Model
 
 Array = NDArray[Any]
 
 ROUNDING = 1e-5
-"""What float32 sums and fixed point may be off by, relative to a tensor's largest value."""
+"""What float32 sums may be off by, relative to a tensor's largest value."""
+_FIXED_POINT = 2.0**-25
+"""The same for fixed point, relative to the tensor's static bounds."""
 
 _MIXING = (g.Conv, g.Combine, g.Softmax, g.TopK)
 """The nodes whose results are not bounded by those for the least and the greatest inputs."""
@@ -116,8 +119,9 @@ def verify(model: Model, x: Any, device: Any = None, first_sample: int = 0) -> V
     values = reference.run(network, x, keep=True)
     findings = _Findings(network, len(x), first_sample)
     if model._graph is not None:
+        folded = next(fold for fold in model._folds.values() if fold.network is network)
         with np.errstate(all="ignore"):
-            _against_float(model._graph, model._fold(x.dtype == np.uint8), values, findings)
+            _against_float(model._graph, folded, values, findings)
     if device is not None:
         _against_device(network, values, device._trace(network, x), findings)
     return Verification(tuple(findings.layers.values()), model._graph is not None, **findings.first)
@@ -171,9 +175,10 @@ class _Tracks:
     """Whether a quantiser has acted since the values were last mixed."""
 
     @classmethod
-    def around(cls, free: Array, centre: Array, stepped: bool = False) -> _Tracks:
-        slack = ROUNDING * _peak(centre)
-        return cls(free, centre - slack, centre + slack, stepped)
+    def around(cls, free: Array, centre: Array, term: float = 0.0) -> _Tracks:
+        """`term` is the largest that went into a sum, which may have cancelled."""
+        slack = ROUNDING * max(_peak(centre), term)
+        return cls(free, centre - slack, centre + slack)
 
 
 def _against_float(
@@ -193,7 +198,7 @@ def _against_float(
         else:
             track = _advance(node, [tracks[name] for name in node.inputs])
         for witness in witnesses[node.output]:
-            found = witness.at(values[witness.tensor]).astype(np.float32)
+            found = _read(witness, folded.network, values[witness.tensor])
             track = _judge(layers[witness.tensor], track, found, findings)
         tracks = {name: kept for name, kept in tracks.items() if last_reader[name] is not node}
         tracks[node.output] = track
@@ -208,7 +213,9 @@ def _advance(node: g.Node, inputs: list[_Tracks]) -> _Tracks:
         # Scores within rounding of each other may come in either order.
         return _Tracks(free, np.zeros_like(free), np.full_like(free, centres[0].shape[-1]), True)
     if isinstance(node, _MIXING):
-        return _Tracks.around(free, evaluate.apply(node, *centres))
+        weight = _peak(node.weights) if isinstance(node, g.Conv) else isinstance(node, g.Combine)
+        term = weight * max(map(_peak, centres))
+        return _Tracks.around(free, evaluate.apply(node, *centres), term)
     results = [evaluate.apply(node, *(track.low for track in inputs))]
     results.append(evaluate.apply(node, *(track.high for track in inputs)))
     if isinstance(node, g.Elementwise) and not node.monotonic:
@@ -217,11 +224,18 @@ def _advance(node: g.Node, inputs: list[_Tracks]) -> _Tracks:
     return _Tracks(free, np.fmin.reduce(results), np.fmax.reduce(results), stepped)
 
 
-def _judge(layer: str, track: _Tracks, found: Array, findings: _Findings) -> _Tracks:
-    peak = _peak(track.free)
+def _read(witness: Value, network: net.Network, x: Array) -> _Tracks:
+    """The float values behind a tensor of the integer model, which is blurred by fixed point."""
+    blur = max(map(abs, network.tensors[witness.tensor].bounds or (0,))) * _FIXED_POINT
+    found, *ends = (witness.at(x + move).astype(np.float32) for move in (0, -blur, blur))
+    return _Tracks(found, np.fmin.reduce([found, *ends]), np.fmax.reduce([found, *ends]))
+
+
+def _judge(layer: str, track: _Tracks, read: _Tracks, findings: _Findings) -> _Tracks:
+    found, peak = read.free, _peak(track.free)
     slack, error = ROUNDING * peak, np.abs(found - track.free)
-    fault = (found < track.low - slack) | (found > track.high + slack)
-    near_tie = (error > slack) & ~fault & track.stepped
+    fault = (read.high < track.low - slack) | (read.low > track.high + slack)
+    near_tie = (error > slack + (read.high - read.low)) & ~fault & track.stepped
     findings.add(
         Layer(
             layer,
@@ -230,7 +244,8 @@ def _judge(layer: str, track: _Tracks, found: Array, findings: _Findings) -> _Tr
             float_faults=findings.count("float_fault", layer, fault, track.free, found),
         )
     )
-    return _Tracks.around(np.where(fault | near_tie, found, track.free), found)
+    free = np.where(fault | near_tie, found, track.free)
+    return _Tracks(free, read.low - slack, read.high + slack)
 
 
 def _peak(x: Array) -> float:

@@ -60,7 +60,8 @@ def _convolve(b: Builder, node: g.Conv, grid: Grid, value: Value) -> Value:
     """The layer without its bias, on a value with no steps."""
     parts = _marked(b, node, grid, value) or _classes(b, node, grid, value)
     parts = parts or _bytes(b, node, grid, value)
-    parts.sort(key=lambda part: np.abs(part.scale).max())
+    # Largest first, so that bytes join by small multipliers, and exactly for as long as they fit.
+    parts.sort(key=lambda part: -np.abs(part.scale).max())
     total = functools.reduce(functools.partial(fixed.add, b, name=node.name), parts)
     return b.exact(total) if len(total.terms) == 1 else total
 
@@ -99,8 +100,14 @@ def _with_scales(node: g.Conv, grid: Grid, scale: Array) -> Grid | None:
     per_weight = _per_weight(node, scale)
     if (per_weight == per_weight[..., :1]).all():
         return Grid(grid.whole, grid.unit * per_weight[:, 0, 0, 0])
-    scaled = grids.of_weights(grid.whole * per_weight)
-    return scaled and Grid(scaled.whole, scaled.unit * grid.unit)
+    weights = grid.whole * per_weight
+    scaled = grids.of_weights(weights)
+    if scaled is None:
+        return None
+    # A channel with a tiny scale may hold huge integers, so no weight is too small to matter.
+    fitted = scaled.whole * scaled.unit[:, None, None, None]
+    exact = np.allclose(fitted, weights, rtol=grids.WEIGHT_TOLERANCE, atol=0)
+    return Grid(scaled.whole, scaled.unit * grid.unit) if exact else None
 
 
 def _marked(b: Builder, node: g.Conv, grid: Grid, value: Value) -> list[Value]:

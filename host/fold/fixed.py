@@ -70,6 +70,14 @@ def collapse(b: Builder, value: Value) -> Value:
     return replace(value, terms=total.terms, single=False, layer=None)
 
 
+def refined(b: Builder, value: Value) -> Value:
+    """The same value, with every channel spread over most of int32."""
+    largest = np.abs(b.ranges[value.tensor]).max(axis=0)
+    if ((largest == 0) | (largest > _LARGEST >> 2)).all():
+        return value
+    return rescale(b, Value.of(value.tensor, value.scale, layer=b.layer)).affine(1, value.offset)
+
+
 def rescale(b: Builder, value: Value, relu: bool = False, uniform: bool = False) -> Value:
     """Computes a value with no steps in fixed point. With `uniform`, the channels share a unit."""
     # A channel that is always 0 must not decide the precision of the others.

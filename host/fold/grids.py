@@ -11,7 +11,7 @@ from host.compiler.limits import MAX_WEIGHT
 
 Array = NDArray[Any]
 
-_WEIGHT_TOLERANCE = 4e-7
+WEIGHT_TOLERANCE = 4e-7
 """Of a channel's largest weight. Quantising and folding in a batch norm each round in float32."""
 _RATIO_TOLERANCE = 1e-13
 _SAMPLE = 16
@@ -28,7 +28,7 @@ def of_weights(weights: Array) -> Grid | None:
     """Each output channel's weights as multiples of one unit, if they have 8 bits or fewer."""
     rows = weights.reshape(len(weights), -1)
     largest = np.abs(rows).max(axis=1).astype(np.float64)
-    unit = _units(rows, largest, _WEIGHT_TOLERANCE * largest)
+    unit = _units(rows, largest, WEIGHT_TOLERANCE * largest)
     if unit is None:
         return None
     whole = np.rint(rows / unit[:, None]).astype(np.int16)

@@ -13,6 +13,8 @@ from host.compiler.limits import INT32
 from host.fold import conv, fixed, lower, steps
 from host.fold.values import Builder, Term, Value
 
+_SMALL_WINDOW = 4
+
 
 def fold(b: Builder, node: g.Pool, value: Value) -> Value:
     if node.mode == "max":
@@ -27,8 +29,10 @@ def fold(b: Builder, node: g.Pool, value: Value) -> Value:
     if ragged and value.offset.any():
         value = fixed.rescale(b, value)
     if _largest(b, value) * full > INT32[1]:
-        return _long_sum(b, node, value, full if ragged else 1)
-    total = Value.of(_pool(b, node, value.tensor, "sum"), value.scale, value.offset * full)
+        total = _long_sum(b, node, value)
+    else:
+        total = Value.of(_pool(b, node, value.tensor, "sum"), value.scale)
+    total = total.affine(1, value.offset * full)
     # Dividing last keeps a mean that is a tie exactly on it.
     divide = (steps.arithmetic("div", full),) if node.mode == "mean" else ()
     return replace(b.exact(total), steps=divide)
@@ -68,19 +72,23 @@ def _maximum(b: Builder, node: g.Pool, value: Value) -> Value:
     return value.moved_to(_pool(b, node, value.tensor, "max"))
 
 
-def _long_sum(b: Builder, node: g.Pool, value: Value, headroom: int) -> Value:
-    """A sum or mean of values so large that their sum would leave int32."""
-    full = node.window[0] * node.window[1]
-    divisor = full if node.mode == "mean" else 1
-    share = (1 << net.MEAN_SHIFT) // full
-    if headroom == 1 and share:
-        gain = (1 << net.MEAN_SHIFT) / share
-        x = _pool(b, node, value.tensor, "mean")
-    else:
-        shift = min((full - 1).bit_length(), 31)
-        gain = 2.0**shift
-        x = _pool(b, node, fixed.scale_by(b, [value.tensor], [1], shifts=(shift,)), "sum")
-    return Value.of(x, value.scale * gain / divisor, value.offset * full / divisor)
+def _long_sum(b: Builder, node: g.Pool, value: Value) -> Value:
+    """The sums of values so large that they would leave int32, without the offset."""
+    value = fixed.refined(b, value)
+    x, gain = value.tensor, 1.0
+    if any(node.padding):
+        shift = (math.prod(node.window) - 1).bit_length()
+        x = _pool(b, node, fixed.scale_by(b, [x], [1], shifts=(shift,)), "sum")
+        return Value.of(x, value.scale * 2.0**shift)
+    # Every term of a mean rounds down, so a large window goes by lines and then by columns.
+    (height, width), (down, across) = node.window, node.stride
+    passes = [(node.window, node.stride)]
+    if min(height, width) > _SMALL_WINDOW:
+        passes = [((1, width), (1, across)), ((height, 1), (down, 1))]
+    for window, stride in passes:
+        x = _pool(b, replace(node, window=window, stride=stride), x, "mean")
+        gain *= (1 << net.MEAN_SHIFT) / ((1 << net.MEAN_SHIFT) // math.prod(window))
+    return Value.of(x, value.scale * gain)
 
 
 def _ragged_mean(b: Builder, node: g.Pool, value: Value, sizes: set[int]) -> Value:
@@ -92,7 +100,7 @@ def _ragged_mean(b: Builder, node: g.Pool, value: Value, sizes: set[int]) -> Val
     multiple, most = math.lcm(*sizes), max(sizes)
     guard = (4 * most).bit_length()
     if (_largest(b, value) + 1) * multiple * most >= 1 << net.MEAN_SHIFT - 3:
-        value = fixed.rescale(b, value)
+        value = fixed.refined(b, value)
         return value.moved_to(_pool(b, node, value.tensor, "mean"))
     x = fixed.scale_by(b, [value.tensor], [multiple << guard], 1 << guard - 1)
     x = fixed.scale_by(b, [_pool(b, node, x, "mean")], [1], shifts=(guard,))
