@@ -58,6 +58,8 @@ class Conv(Node):
     groups: int = 1
     dense: bool = False
     """Whether the model calls it a dense layer. It changes nothing but the report."""
+    macs: int | None = None
+    """The model's own count, where the weights hold zeros that the importer added."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,5 +263,7 @@ class Graph:
         """The node's multiply-accumulates for one sample."""
         if not isinstance(node, Conv):
             return 0
+        if node.macs is not None:
+            return node.macs
         height, width, _ = self.shapes[node.output]
         return height * width * int(node.weights.size)

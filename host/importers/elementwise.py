@@ -30,6 +30,14 @@ def apply(b: Builder, kind: type[g.Elementwise], x: Value, **fields: Any) -> Val
         return np.asarray(evaluate.apply(kind("", (), "", **{**fields, **arrays}), x))
     x, aligned = align(b, x, list(arrays.values()))
     fields.update(zip(arrays, aligned))
+    pad = b.makers[x.tensor]
+    if isinstance(pad, g.Pad) and all(array.size == 1 for array in aligned):
+        # Padding moves past a quantiser, so that the convolution after it can take it in.
+        value = evaluate.apply(kind("", (), "", **fields), np.array(pad.value)).item()
+        if np.isfinite(value):
+            inner = b.add(kind, [*pad.inputs], b.shapes[pad.inputs[0]], **fields)
+            fields = {"name": pad.name, "padding": pad.padding, "value": value}
+            return replace(x, tensor=b.add(g.Pad, [inner], b.shapes[x.tensor], **fields))
     return replace(x, tensor=b.add(kind, [x.tensor], b.shapes[x.tensor], **fields))
 
 
@@ -222,7 +230,7 @@ def where(b: Builder, condition: Value, yes: Value, no: Value) -> Value:
         if not isinstance(condition, Variable):
             b.budget.spend(shaping.common_shape(condition.shape, yes.shape, no.shape))
             return np.where(condition, yes, no)
-        if np.array_equal(*np.broadcast_arrays(yes - no + no, yes)):
+        if (yes - no + no == yes).all():
             return chain(b, condition, ("mul", np.asarray(yes - no)), ("add", no))
     otherwise = binary(b, "mul", binary(b, "sub", 1, condition), no)
     return chain(b, condition, ("mul", yes), ("add", otherwise))

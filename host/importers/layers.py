@@ -93,6 +93,7 @@ def conv(
     channel_axis: int = -1,
     groups: int = 1,
     pad_value: float = 0.0,
+    macs: int | None = None,
 ) -> Variable:
     """The weights are OHWI."""
     tensor = _image(b, x, channel_axis)
@@ -126,6 +127,7 @@ def conv(
         padding=window.padding,
         pad_value=float(pad_value),
         groups=groups,
+        macs=macs,
     )
     return _image_result(b, tensor, x.ndim, channel_axis)
 
@@ -165,7 +167,9 @@ def pool(
     tensor = _image(b, x, channel_axis)
     pad = b.makers[tensor]
     if isinstance(pad, g.Pad) and not any(window.padding):
-        neutral = pad.value == (0 if mode == "mean" else -np.inf)
+        source = b.makers[pad.inputs[0]]
+        least = source.low if isinstance(source, g.Clip) else -np.inf
+        neutral = pad.value == 0 if mode == "mean" else pad.value <= least
         if neutral and _touches_map(replace(window, padding=pad.padding)):
             (tensor, window), count_padding = _absorb_pad(window, pad), True
     require(_touches_map(window), "its padding is as large as its window")

@@ -13,7 +13,7 @@ from host.importers.problems import Unsupported, require
 from host.importers.translate import Handler
 from host.importers.variable import Array, Value, Variable, constant, integers, scalar
 
-SLICE_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+SLICE_MASKS: tuple[str, ...] = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
 def integer(value: Value, what: str) -> int:

@@ -85,13 +85,19 @@ def translate(source: Source, file_bytes: int) -> g.Graph:
     operators = _needed_in_order(source)
     read = {*source.outputs, *(tensor for op in operators for tensor in op.inputs)}
     source = replace(source, inputs=[i for i in source.inputs if i.tensor in read] or source.inputs)
-    graphs = []
+    graphs, errors = [], []
     # Files do not say which axis of the input holds the channels. The right one is that which
-    # lets the first layer read the input as it lies.
+    # lets the first layer read the input as it lies; a wrong one may even run out of budget.
     for channel_axis in _channel_axes(source):
-        graphs.append(_Translation(source, file_bytes).run(operators, read, channel_axis))
+        try:
+            graphs.append(_Translation(source, file_bytes).run(operators, read, channel_axis))
+        except XnoriteError as error:
+            errors.append(str(error))
+            continue
         if not _rearranges_input(graphs[-1]):
             return graphs[-1]
+    if not graphs:
+        raise XnoriteError(errors[0])
     return min(graphs, key=lambda graph: sum(isinstance(n, g.Gather) for n in graph.nodes))
 
 

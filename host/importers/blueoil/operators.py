@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from host.graph import Pair
-from host.importers import common, elementwise, joining, layers, shaping, tensorflow
+from host.graph import Pair, Shape
+from host.importers import common, elementwise, joining, layers, shaping, tensorflow, transposed
 from host.importers.blueoil.attributes import Attributes
 from host.importers.builder import Builder
 from host.importers.layers import Window
@@ -33,20 +33,20 @@ def _pair(a: Attributes, name: str, default: list[int] | None = None) -> Pair:
     return height, width
 
 
-def _window(a: Attributes, x: Value, size: Pair) -> Window:
-    require(x.ndim == 4, f"its input {x.shape} is not a map")
+def _window(a: Attributes, shape: Shape, size: Pair) -> Window:
+    require(len(shape) == 4, f"its input {shape} is not a map")
     window = Window(size, _pair(a, "strides"), _pair(a, "dilations", [1] * 4))
     if a.text("padding") == "EXPLICIT":
         amounts, axes = a.integers("explicit_paddings"), _spatial(a)
         return replace(window, padding=tuple(amounts[2 * axes.start : 2 * axes.stop]))
-    windows = {"VALID": window, "SAME": window.same(x.shape[_spatial(a)])}
+    windows = {"VALID": window, "SAME": window.same(shape[_spatial(a)])}
     return choose("the padding", a.text("padding"), windows)
 
 
 def _conv(depthwise: bool) -> Handler:
     def handler(b: Builder, a: Attributes, x: Value, weights: Value) -> Value:
         kernel = tensorflow.kernel(weights)
-        window, axis = _window(a, x, kernel.shape[:2]), _channel_axis(a)
+        window, axis = _window(a, x.shape, kernel.shape[:2]), _channel_axis(a)
         if depthwise:
             kernel = kernel.reshape(*window.size, 1, -1)
         groups = x.shape[axis] // kernel.shape[2]
@@ -56,9 +56,17 @@ def _conv(depthwise: bool) -> Handler:
     return handler
 
 
+def _conv_transpose(b: Builder, a: Attributes, shape: Value, weights: Value, x: Value) -> Value:
+    if _channel_axis(a) == 1:
+        raise Unsupported("only the data format NHWC is supported")
+    kernel, (_, height, width, _) = tensorflow.kernel(weights), integers(shape, "output shape")
+    window = _window(a, (1, height, width, 1), kernel.shape[:2])
+    return transposed.conv(b, x, kernel.transpose(2, 0, 1, 3), None, window, (height, width))
+
+
 def _pool(mode: str) -> Handler:
     return lambda b, a, x: layers.pool(
-        b, x, mode, _window(a, x, _pair(a, "ksize")), channel_axis=_channel_axis(a)
+        b, x, mode, _window(a, x.shape, _pair(a, "ksize")), channel_axis=_channel_axis(a)
     )
 
 
@@ -135,6 +143,7 @@ HANDLERS: dict[str, Handler] = {
     "LeakyRelu": lambda b, a, x: elementwise.leaky_relu(b, x, a.number("alpha", 0.2)),
     "Conv2D": _conv(depthwise=False),
     "DepthwiseConv2dNative": _conv(depthwise=True),
+    "Conv2DBackpropInput": _conv_transpose,
     "MatMul": _mat_mul,
     "MaxPool": _pool("max"),
     "AvgPool": _pool("mean"),

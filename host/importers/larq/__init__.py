@@ -101,8 +101,10 @@ class _File:
         signature = vector(self._graph.Tensors(index).ShapeSignatureAsNumpy())
         for axis in np.flatnonzero(signature[: len(shape)] < 0):
             shape[axis] = None
-        grid = [value.item() for value in tensor.grid()] if tensor.quantised else None
-        return Input(_name(index), tuple(shape), tensor.dtype, grid and (grid[0], grid[1]))
+        if not tensor.quantised:
+            return Input(_name(index), tuple(shape), tensor.dtype)
+        scale, zero = tensor.grid()
+        return Input(_name(index), tuple(shape), tensor.dtype, (scale.item(), zero.item()))
 
     def _output_type(self, index: int, operators: list[Operator]) -> str:
         dtype = self._tensors[index].dtype

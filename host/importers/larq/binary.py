@@ -61,7 +61,9 @@ def _max_pool(b: Builder, call: Call, x: Value) -> Value:
     height, width, down, across, padding = _options(
         call, "filter_height", "filter_width", "stride_height", "stride_width", "padding"
     )
-    return layers.pool(b, x, "max", padded(Window((height, width), (down, across)), x, padding))
+    return layers.pool(
+        b, x, "max", padded(Window((height, width), (down, across)), x.shape, padding)
+    )
 
 
 def _unpack(b: Builder, weights: Value, channels: int) -> tuple[Array, int]:
@@ -101,7 +103,7 @@ def _conv(
     require(x.shape[-1:] == (channels,), f"it takes {channels} channels, not {x.shape}")
     require(pad_value in (0, 1), f"it pads with {pad_value}")
     kernel, groups = _unpack(b, weights, channels)
-    window = padded(Window(kernel.shape[1:3], (down, across), (tall, wide)), x, padding)
+    window = padded(Window(kernel.shape[1:3], (down, across), (tall, wide)), x.shape, padding)
     pad_value *= any(window.padding)
     dot = layers.conv(b, x, kernel, None, window, groups=groups, pad_value=pad_value)
 

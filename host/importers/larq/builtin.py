@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import tflite
 
-from host.graph import TopK
-from host.importers import common, elementwise, joining, layers, shaping, tensorflow
+from host.graph import Shape, TopK
+from host.importers import common, elementwise, joining, layers, shaping, tensorflow, transposed
 from host.importers.builder import Builder
 from host.importers.larq.tensors import Call, Tensor, vector
 from host.importers.layers import Window
@@ -37,9 +37,9 @@ def activate(b: Builder, x: Value, function: int) -> Value:
     return elementwise.clip(b, x, *choose("the fused activation", function, _CLAMPS))
 
 
-def padded(window: Window, x: Value, padding: int) -> Window:
-    require(x.ndim == 4, f"its input {x.shape} is not a map")
-    windows = {tflite.Padding.SAME: window.same(x.shape[1:3]), tflite.Padding.VALID: window}
+def padded(window: Window, shape: Shape, padding: int) -> Window:
+    require(len(shape) == 4, f"its input {shape} is not a map")
+    windows = {tflite.Padding.SAME: window.same(shape[1:3]), tflite.Padding.VALID: window}
     return choose("the padding", padding, windows)
 
 
@@ -57,11 +57,22 @@ def _conv(kind: Any) -> Handler:
         if kind is tflite.DepthwiseConv2DOptions:
             kernel = kernel.transpose(3, 1, 2, 0)
         stride, dilation = (o.StrideH(), o.StrideW()), (o.DilationHFactor(), o.DilationWFactor())
-        window = padded(Window(kernel.shape[1:3], stride, dilation), x, o.Padding())
+        window = padded(Window(kernel.shape[1:3], stride, dilation), x.shape, o.Padding())
         y = layers.conv(b, x, kernel, bias, window, groups=x.shape[3] // kernel.shape[3])
         return activate(b, y, o.FusedActivationFunction())
 
     return handler
+
+
+def _conv_transpose(
+    b: Builder, call: Call, shape: Value, weights: Value, x: Value, bias: Value | None = None
+) -> Value:
+    o, kernel = call.options(tflite.TransposeConvOptions), tensorflow.kernel(weights)
+    _, height, width, _ = integers(shape, "output shape")
+    window = Window(kernel.shape[1:3], (o.StrideH(), o.StrideW()))
+    window = padded(window, (1, height, width, 1), o.Padding())
+    y = transposed.conv(b, x, kernel, bias, window, (height, width))
+    return activate(b, y, o.FusedActivationFunction())
 
 
 def _fully_connected(
@@ -80,7 +91,7 @@ def _pool(mode: str) -> Handler:
     def handler(b: Builder, call: Call, x: Value) -> Value:
         o = call.options(tflite.Pool2DOptions)
         window = Window((o.FilterHeight(), o.FilterWidth()), (o.StrideH(), o.StrideW()))
-        y = layers.pool(b, x, mode, padded(window, x, o.Padding()))
+        y = layers.pool(b, x, mode, padded(window, x.shape, o.Padding()))
         return activate(b, y, o.FusedActivationFunction())
 
     return handler
@@ -156,6 +167,7 @@ _ON_REAL_VALUES: dict[str, Handler] = {
     **{_lite_name(name): handler for name, handler in tensorflow.HANDLERS.items()},
     "CONV_2D": _conv(tflite.Conv2DOptions),
     "DEPTHWISE_CONV_2D": _conv(tflite.DepthwiseConv2DOptions),
+    "TRANSPOSE_CONV": _conv_transpose,
     "FULLY_CONNECTED": _fully_connected,
     "MAX_POOL_2D": _pool("max"),
     "AVERAGE_POOL_2D": _pool("mean"),

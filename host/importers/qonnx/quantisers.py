@@ -103,8 +103,8 @@ def _multi_threshold(b: Builder, a: Attributes, x: Value, thresholds: Value) -> 
         x = replace(x, tensor=tensor)
     else:
         b.budget.spend((x.size, table.shape[1]))
-        x = np.moveaxis((np.moveaxis(x, axis, -1)[..., None] >= table).sum(-1), -1, axis)
-        x = x.astype(np.float32)
+        counts = (np.moveaxis(x, axis, -1)[..., None] >= table).sum(-1, np.float32)
+        x = np.moveaxis(counts, -1, axis)
     return chain(b, x, ("mul", a.number("out_scale", 1)), ("add", a.number("out_bias", 0)))
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from host.graph import Pair
-from host.importers import elementwise, joining, layers, shaping
+from host.importers import elementwise, joining, layers, shaping, transposed
 from host.importers.builder import Builder
 from host.importers.layers import Window
 from host.importers.problems import Unsupported, choose, require
@@ -52,6 +52,26 @@ def _kernel(weights: Value) -> Array:
 def _conv(b: Builder, a: Attributes, x: Value, weights: Value, bias: Value | None = None) -> Value:
     kernel, window = _kernel(weights), _window(a, x, weights.shape[2:])
     return layers.conv(b, x, kernel, bias, window, channel_axis=1, groups=a.integer("group", 1))
+
+
+def _conv_transpose(
+    b: Builder, a: Attributes, x: Value, weights: Value, bias: Value | None = None
+) -> Value:
+    explicit = a.get("auto_pad", "") in ("", "NOTSET", "VALID") and not a.get("output_shape", None)
+    if weights.ndim != 4 or a.integer("group", 1) != 1 or not explicit:
+        raise Unsupported("only the form with two axes, one group and explicit pads is supported")
+    window, extra = _window(a, x, weights.shape[2:]), a.integers("output_padding", [0, 0])
+    height, width = (
+        (x.shape[2 + i] - 1) * window.stride[i]
+        + window.size[i]
+        + extra[i]
+        - window.padded((0, 0))[i]
+        for i in (0, 1)
+    )
+    kernel = constant(weights, "weights").transpose(1, 2, 3, 0)
+    return shaping.on_nchw(
+        b, x, lambda x: transposed.conv(b, x, kernel, bias, window, (height, width))
+    )
 
 
 def _pool(mode: str) -> Handler:
@@ -110,6 +130,7 @@ def _gemm(b: Builder, a: Attributes, x: Value, y: Value, bias: Value | None = No
 
 HANDLERS: dict[str, Handler] = {
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "MatMul": _mat_mul,
     "Gemm": _gemm,
     "MaxPool": _pool("max"),

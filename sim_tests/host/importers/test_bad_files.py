@@ -1,0 +1,196 @@
+"""A bad file gets one message that names the cause, quickly and in little memory."""
+
+import gzip
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from host import XnoriteError
+from host.importers import SUFFIXES, limits, read_graph
+from sim_tests.host.importers.files import Frozen, Lite, Onnx, load, normal
+from sim_tests.host.importers.seeds import SEEDS, norm
+
+
+def refusal(path):
+    with pytest.raises(XnoriteError) as error:
+        read_graph(path)
+    assert str(error.value).startswith(f"{path}: ")
+    return str(error.value)
+
+
+def write(folder, name, data):
+    (folder / name).write_bytes(data)
+    return folder / name
+
+
+def capped(*arguments):
+    """Runs `fuzz`, which fails on a crash, or on too much time or memory."""
+    done = subprocess.run(
+        [sys.executable, "-m", "sim_tests.host.importers.fuzz", *map(str, arguments)],
+        cwd=Path(__file__).parents[3],
+        env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=3000,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def conv(m, weights=None, **attributes):
+    return m.Conv("x", normal(2, 2, 1, 1) if weights is None else weights, **attributes)
+
+
+def doubling(m):
+    value = m.constant([1.0])
+    for _ in range(60):
+        value = m.Concat(value, value, axis=0)
+    return m.Add("x", value)
+
+
+NAN = np.full((2, 2, 1, 1), np.nan, np.float32)
+HUGE = 1 << 40
+BAD_MODELS = {
+    "NaN or infinity among its weights": lambda m: conv(m, m.BipolarQuant(NAN, 1.0)),
+    "NaN or infinity among its constant": lambda m: m.Mul("x", np.inf),
+    "NaN or infinity among its thresholds": lambda m: m.MultiThreshold("x", NAN[:, :, 0, 0]),
+    "variance is negative": lambda m: m.BatchNormalization("x", *norm(2)[:3], [-1.0, 1.0]),
+    "3 gamma values for 2 channels": lambda m: m.BatchNormalization("x", *norm(3)),
+    "scale is zero": lambda m: m.Quant("x", 0.0, 0.0, 2.0, signed=1, narrow=0),
+    "bit width is not": lambda m: m.Quant("x", 1.0, 0.0, 0.0, signed=1, narrow=0),
+    "attribute signed is missing": lambda m: m.Quant("x", 1.0, 0.0, 2.0),
+    "divides by zero": lambda m: m.Div("x", 0.0),
+    "its result is empty": lambda m: conv(m, normal(0, 2, 1, 1)),
+    "its input has 2": lambda m: conv(m, normal(2, 3, 1, 1)),
+    "larger than the 4x4 map": lambda m: conv(m, normal(2, 2, 5, 5)),
+    "stride (0, 1)": lambda m: conv(m, strides=[0, 1]),
+    "weights must be constant": lambda m: conv(m, "x"),
+    "cannot have 3 input": lambda m: m.Relu("x", "x", "x"),
+    "cannot reshape": lambda m: m.Reshape("x", [0, 5, -1]),
+    "do not fit": lambda m: m.Add("x", normal(3)),
+    "across the samples": lambda m: m.Sub("x", m.ReduceMean("x", [0])),
+    "its output 1 is not supported": lambda m: m.MaxPool("x", kernel_shape=[2, 2], outputs=2),
+    "does not depend on its input": lambda m: m.Relu([1.0]),
+    "cycle through": lambda m: m.Relu(m.Add("x", "Relu_1.0")),
+    "nothing makes the tensor 'lost'": lambda m: m.Add("x", "lost"),
+}
+HUGE_MODELS = {
+    "padding": lambda m: conv(m, pads=[1 << 20] * 4, strides=[1 << 20] * 2),
+    "filled": lambda m: m.Add("x", m.ConstantOfShape([1 << 14] * 2)),
+    "broadcast": lambda m: m.Add("x", m.Add(normal(1 << 14, 1), normal(1 << 14))),
+    "tile": lambda m: m.Tile("x", [1, HUGE, 1, 1]),
+    "expand": lambda m: m.Add("x", m.Expand(1.0, [1 << 20] * 3)),
+    "range": lambda m: m.Add("x", m.Range(0.0, 1e12, 1.0)),
+    "resize": lambda m: m.Resize("x", "", [1.0, 1.0, 1e6, 1e6]),
+    "flatten": lambda m: m.Flatten(m.Resize("x", "", [1.0, 1.0, 2048.0, 2048.0])),
+    "transposed": lambda m: m.ConvTranspose("x", normal(2, 2, 1, 1), strides=[1 << 20] * 2),
+    "doubling": doubling,
+    "operators": lambda m: [m.Relu("x") for _ in range(limits.OPERATORS + 1)],
+    "connections": lambda m: m.Sum(*["x"] * limits.CONNECTIONS),
+}
+
+
+@pytest.mark.parametrize("message", BAD_MODELS)
+def test_the_cause_is_named(message, tmp_path):
+    model = Onnx((2, 2, 4, 4))
+    BAD_MODELS[message](model)
+    assert message in refusal(write(tmp_path, "m.onnx", model.bytes()))
+
+
+@pytest.mark.parametrize("name", HUGE_MODELS)
+def test_a_small_file_cannot_ask_for_much(name, tmp_path):
+    model = Onnx((1, 2, 4, 4))
+    HUGE_MODELS[name](model)
+    assert "the limit" in capped("read", write(tmp_path, "m.onnx", model.bytes()))
+
+
+@pytest.mark.parametrize("kind", [Onnx, Frozen, Lite])
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((1, 1 << 20, 1 << 20, 3), "too large"), ((1, 0, 3), "above zero"), ((7,), "batch axis")],
+)
+def test_declared_input_shapes(kind, shape, message, tmp_path):
+    model = kind(shape)
+    model.Relu("x") if kind is Onnx else model.add(
+        *(("Relu", "x") if kind is Frozen else ("RELU", model.x))
+    )
+    assert message in refusal(write(tmp_path, f"m{kind.SUFFIX}", model.bytes()))
+
+
+def test_every_problem_comes_in_one_report(tmp_path):
+    model = Onnx((1, 2, "height", 4))
+    x = model.Erf(model.Conv(model.Erf("x"), normal(2, 9, 1, 1)))
+    model.Gelu(model.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="cubic"))
+    assert refusal(write(tmp_path, "m.onnx", model.bytes())).split("\n  ")[1:] == [
+        "its input has the shape (1, 2, ?, 4); export it with a batch axis, "
+        "and with every other length fixed and above zero",
+        "Erf: unknown operator (at 'Erf_0', 'Erf_2')",
+        "Resize: the mode cubic is not supported (at 'Resize_3')",
+        "Gelu: unknown operator (at 'Gelu_4')",
+    ]
+
+
+def test_names_cannot_steer_the_terminal(tmp_path):
+    model = Onnx((1, 2))
+    model.Relu("x")
+    model.nodes[0].name = "\x1b[2J\n" + "a" * 1000
+    name = load(model, tmp_path).nodes[1].name
+    assert name.startswith(r"\x1b[2J\na") and len(name) < 200
+
+
+def test_external_data_is_never_read(tmp_path):
+    model = Onnx((1, 1))
+    model.Add("x", [1.0])
+    tensor = model.initializers[0]
+    tensor.external_data.add(key="location", value=write(tmp_path, "w", tensor.raw_data).name)
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    assert "another file, which is never read" in refusal(write(tmp_path, "m.onnx", model.bytes()))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_files_that_are_no_models(suffix, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    for data in (b"", pickle.dumps(Trap()), b"version https://git-lfs", bytes(64)):
+        refusal(write(tmp_path, f"m{suffix}", data))
+    assert not (tmp_path / "sprung").exists()
+    assert "No such file" in refusal(tmp_path / f"absent{suffix}")
+    os.mkfifo(tmp_path / f"pipe{suffix}")
+    assert "not a file" in refusal(tmp_path / f"pipe{suffix}")
+    os.truncate(tmp_path / f"m{suffix}", limits.FILE_BYTES + 1)
+    assert "the limit" in refusal(tmp_path / f"m{suffix}")
+
+
+def test_an_unknown_suffix_gets_the_known_ones(tmp_path):
+    assert ".onnx, .onnx.gz, .pb, .tflite" in refusal(write(tmp_path, "model.pt", b"PK"))
+
+
+def test_a_gzip_bomb(tmp_path):
+    bomb = gzip.compress(bytes(16 << 20)) * 512
+    assert "unpacks to more than" in capped("read", write(tmp_path, "m.onnx.gz", bomb))
+
+
+@pytest.mark.parametrize("name", SEEDS)
+def test_a_file_cut_short_is_refused(name, tmp_path):
+    model = SEEDS[name]()
+    load(model, tmp_path)
+    data = model.bytes()
+    # The flatbuffer ends with the input's empty buffer, which nothing reads.
+    for length in range(0, len(data) - (20 if name == "larq" else 0), 7):
+        refusal(write(tmp_path, f"m{model.SUFFIX}", data[:length]))
+
+
+@pytest.mark.parametrize("name", SEEDS)
+@pytest.mark.parametrize("count", [500, pytest.param(20_000, marks=pytest.mark.long)])
+def test_fuzz(name, count, tmp_path):
+    loaded, refused = map(int, capped("fuzz", tmp_path, name, count).split())
+    assert loaded + refused == count and min(loaded, refused) > count // 50
