@@ -38,7 +38,12 @@ def synthesise(design: Design, folder: Path) -> dict[str, Resources]:
         (folder / scratch).unlink()
 
     prefix = _CORE_MODULE + "."
-    owners = {name: name[len(prefix) :] for name in modules if name.startswith(prefix)}
+    # Amaranth numbers a submodule that has the name of a signal, and calls a nameless one U$n.
+    owners = {
+        name: re.sub(r"(?<!^U)\$\d+$", "", name[len(prefix) :])
+        for name in modules
+        if name.startswith(prefix)
+    }
     owners.update({_CORE_MODULE: "(core's own logic)", TOP: "(board's shell)"})
     blocks = {owner: pack(modules[name]["cells"].values()) for name, owner in owners.items()}
     if spare := flip_flop_alms(total(blocks.values())):
