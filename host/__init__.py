@@ -1,3 +1,11 @@
-from host.errors import XnoriteError
+"""Runs networks with 1-bit weights on the xnorite accelerator, its simulation or its model.
 
-__all__ = ["XnoriteError"]
+Public are the names below and the modules `blueoil`, `training` and `winograd`.
+"""
+
+from host.errors import XnoriteError
+from host.model import Model, load
+from host.runtime.device import Device, Result
+from host.runtime.devices import open_device
+
+__all__ = ["Device", "Model", "Result", "XnoriteError", "load", "open_device"]

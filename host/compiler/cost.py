@@ -1,0 +1,142 @@
+"""Predicts when each command ends, by playing the list on a coarse model of the units and DDR."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from host.compiler import timing
+from host.compiler.layout import ceil_div
+from hw import isa
+from hw.config import Config
+
+_STORE_QUEUE_CYCLES = 600
+"""How far the array can run ahead of DDR's writes."""
+_WRITE_SPELL_BEATS = 256
+
+
+def mark_times(commands: Sequence[isa.Command], config: Config) -> list[float]:
+    """The cycle of each store that marks the log; the last is the interrupt's."""
+    model = _Model(config)
+    for command in commands:
+        model.play(command)
+    times = [model.stores[number] for number in model.marked]
+    return [*times[:-1], times[-1] + timing.END]
+
+
+class _Bus:
+    """Earlier commands have the first call on DDR, and later ones fill the gaps that they leave."""
+
+    def __init__(self) -> None:
+        self._starts, self._ends = [0.0], [math.inf]
+
+    def take(self, earliest: float, cycles: float) -> float:
+        index = bisect_right(self._ends, earliest)
+        while True:
+            start, end = self._starts[index], self._ends[index]
+            begin = max(start, earliest)
+            finish = min(end, begin + cycles)
+            gaps = [gap for gap in ((start, begin), (finish, end)) if gap[1] - gap[0] > 1]
+            self._starts[index : index + 1] = [gap[0] for gap in gaps]
+            self._ends[index : index + 1] = [gap[1] for gap in gaps]
+            cycles -= finish - begin
+            if cycles <= 1e-6:
+                return finish
+            index += len(gaps)
+
+
+class _Model:
+    def __init__(self, config: Config) -> None:
+        self._config, self._bus = config, _Bus()
+        self.loads, self.convs, self.stores = ([float(timing.START)] for _ in range(3))
+        """When each unit finished no command, its first, and so on."""
+        self.marked: list[int] = []
+        self._load_issued = self._conv_start = self._store_start = self._array_free = 0.0
+        self._word_arrived, self._word_freed = [float(timing.START)], []
+
+    def play(self, command: isa.Command) -> None:
+        self._bus.take(0, isa.COMMAND_BEATS * timing.BEAT)
+        ready = max(
+            self.loads[command.after_loads],
+            self.convs[command.after_convs],
+            self.stores[command.after_stores],
+        )
+        if isinstance(command, isa.Load):
+            self._load(command, ready)
+        elif isinstance(command, isa.Conv):
+            self._conv(command, ready)
+        elif isinstance(command, isa.Store):
+            self._store(command, ready)
+
+    def _load(self, command: isa.Load, ready: float) -> None:
+        runs, beats = _runs(command), ceil_div(command.run + command.address % 2, 2)
+        start = max(ready, self._load_issued)
+        if command.target == isa.Target.OPERANDS:
+            start = max(start, self._store_start - _STORE_QUEUE_CYCLES / 2)
+        self._load_issued = self._bus.take(start, runs * timing.burst(beats))
+        end = self._load_issued + timing.READ_LATENCY
+        if command.target == isa.Target.PICTURE:
+            unpacking = runs * command.run * isa.PICTURE_DIGITS
+            end = max(end, max(self.loads[-1], start + timing.READ_LATENCY) + unpacking)
+        if command.target == isa.Target.OPERANDS:
+            self._end_store(end + timing.PIPELINE)
+            self._load_issued = max(self._load_issued, self.stores[-1] - _STORE_QUEUE_CYCLES / 2)
+        self.loads.append(end)
+
+    def _conv(self, command: isa.Conv, ready: float) -> None:
+        config = self._config
+        counts = ("pool_x", "pool_y", "x", "y", "image")
+        pixels = math.prod(getattr(command, f"last_{name}") + 1 for name in counts)
+        gap = timing.group_gap(command.output >= isa.Output.SUMS, config)
+        cycles = ceil_div(pixels, config.rows) * max(command.last_step + 1, gap) + timing.BLOCK
+        now = max(ready, self.convs[-1], self._array_free) + timing.CONV
+        freed = len(self._word_freed)
+        word = freed + (command.ring - freed) % (2 * config.weight_words)
+        for block in range(command.last_block + 1):
+            word += command.block_words
+            now = max(now, self._arrival(word))
+            if block == 0:
+                self._conv_start = now
+            now += cycles
+            if command.release:
+                self._word_freed += [now] * (word - len(self._word_freed))
+        self.convs.append(now)
+
+    def _arrival(self, count: int) -> float:
+        """When the ring has had `count` words."""
+        arrived, config = self._word_arrived, self._config
+        while len(arrived) <= count:
+            replaced = len(arrived) - 1 - config.weight_words
+            room = self._word_freed[replaced] if replaced >= 0 else 0
+            cycles = timing.burst(config.weight_beats)
+            arrived.append(self._bus.take(max(arrived[-1], room), cycles))
+        return arrived[count] + timing.READ_LATENCY
+
+    def _store(self, command: isa.Store, ready: float) -> None:
+        direct = command.source in (isa.Source.CODES, isa.Source.SUMS)
+        from_array = direct or command.from_array
+        start = max(ready, self.stores[-1] - timing.PIPELINE, self._conv_start * from_array)
+        self._store_start = start
+        beats = _runs(command) * ceil_div(command.run, 2)
+        cycles = _runs(command) * command.run if command.source == isa.Source.CODES else beats
+        if not direct:
+            probes = 2 * (command.last_digit + 1) * (command.source == isa.Source.DIGITS)
+            cycles = (command.last_item + 1) * isa.WIDE_BEATS * max(command.last_term + 1, probes)
+        end = max(start + cycles + timing.STORE, self.convs[-1] * from_array) + timing.PIPELINE
+        if not command.on_chip:
+            writing = _runs(command) * timing.burst(ceil_div(command.run, 2))
+            writing += beats / _WRITE_SPELL_BEATS * timing.TURNAROUND
+            end = max(end, self._bus.take(start, writing) + timing.PIPELINE)
+        self.stores.append(end)
+        self._end_store(end)
+        if command.mark:
+            self.marked.append(len(self.stores) - 1)
+
+    def _end_store(self, end: float) -> None:
+        self.stores[-1] = max(self.stores[-1], end)
+        self._array_free = self.stores[-1] - _STORE_QUEUE_CYCLES
+
+
+def _runs(command: isa.Transfer) -> int:
+    return (command.last_0 + 1) * (command.last_1 + 1) * (command.last_2 + 1)

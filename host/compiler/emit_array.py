@@ -1,0 +1,124 @@
+"""The commands of a job on the array."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from host.compiler import steps, window
+from host.compiler.feed import Fed, Feeder
+from host.compiler.jobs import Arithmetic, ArrayJob, Levels
+from host.compiler.kernel import Kernel
+from host.compiler.layout import Box, cut
+from host.compiler.machine import Machine
+from host.compiler.script import jumps
+from host.compiler.tile import Tiling
+from hw import isa
+
+
+class _Part(NamedTuple):
+    """A chunk, with what its commands need."""
+
+    number: int
+    taps: bytes
+    words: int
+
+
+class ArrayEmitter:
+    """Making one claims the room for its input; `emit` then writes the commands."""
+
+    def __init__(self, machine: Machine, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
+        self._machine, self._job, self._kernel, self._tiling = machine, job, kernel, tiling
+        self._feeder = Feeder(machine, job, kernel, tiling)
+        self._y, self._x = window.axes(job)
+        self._chunks: list[steps.Chunk] = []
+        self._parts: dict[window.Slab, list[_Part]] = {}
+        for slab in window.slabs(kernel, tiling.slab_planes, tiling.slab_by_rows):
+            planes = self._feeder.planes(slab)
+            offsets = slab.offsets(kernel, job.sources[0].unit, tiling.line, planes)
+            for chunk in steps.chunks(slab.cells, offsets, tiling.chunk_pairs):
+                words = 1 + len(chunk.pairs) * len(kernel.exponents)
+                part = _Part(len(self._chunks), steps.tap_table(job, kernel, chunk), words)
+                self._parts.setdefault(slab, []).append(part)
+                self._chunks.append(chunk)
+
+    def emit(self) -> None:
+        tiles = self._tiling.tiles(self._machine.samples, self._job.size)
+        for blocks in cut(self._kernel.blocks, self._tiling.pass_blocks):
+            self._emit_pass(blocks, tiles)
+
+    def _emit_pass(self, blocks: range, tiles: list[Box]) -> None:
+        job, stay, num_pe = self._job, self._tiling.weights_stay, self._machine.config.num_pe
+        words = {b: steps.ring_words(job, self._kernel, self._chunks, b, num_pe) for b in blocks}
+        # Between chunks the sums are kept: one block's, unless slabs force all to go together.
+        alone = len(self._parts) == 1 < len(self._chunks)
+        ring: dict[tuple[range, int], int] = {}
+        for tile in tiles:
+            fed: dict[window.Slab, Fed] = {}
+            for group in cut(blocks, 1 if alone else len(blocks)):
+                for slab, parts in self._parts.items():
+                    if slab not in fed:
+                        fed[slab] = self._feeder.feed(slab, tile)
+                    for part in parts:
+                        if not stay or tile is tiles[0]:
+                            content = b"".join(words[block][part.number] for block in group)
+                            ring[group, part.number] = self._machine.script.append_weights(content)
+                        release = not stay or tile is tiles[-1]
+                        self._conv(tile, group, part, fed[slab], ring[group, part.number], release)
+                self._store(tile, group)
+
+    def _conv(
+        self, tile: Box, blocks: range, part: _Part, fed: Fed, ring: int, release: bool
+    ) -> None:
+        y, x, unit, line = self._y, self._x, self._job.sources[0].unit, self._tiling.line
+        step_count = len(part.taps) // isa.BEAT_BYTES
+        taps, reading = self._machine.taps.hold(step_count, {isa.Target.TAPS: part.taps})
+        loops = {
+            "pool_x": (x.pool, x.stride * unit),
+            "pool_y": (y.pool, y.stride * line),
+            "x": (len(tile.columns), x.hop * unit),
+            "y": (len(tile.lines), y.hop * line),
+            "image": (len(tile.images), y.size * line),
+        }
+        moves = jumps(list(loops.values()), isa.LOCAL_BITS)
+        top, left = y.position(tile.lines.start), x.position(tile.columns.start)
+        origin = fed.origin + (tile.images.start * y.size + top) * line + left * unit
+        command = isa.Conv(
+            **{f"last_{name}": turns - 1 for name, (turns, _) in loops.items()},
+            **{f"jump_{name}": move for name, move in zip(loops, moves)},
+            origin=origin % (1 << isa.LOCAL_BITS),
+            last_block=len(blocks) - 1,
+            left=left % (1 << isa.COORDINATE_BITS),
+            top=top % (1 << isa.COORDINATE_BITS),
+            stride_x=x.stride * (x.pool > 1),
+            stride_y=y.stride * (y.pool > 1),
+            hop_x=x.hop,
+            hop_y=y.hop,
+            width=x.size,
+            height=y.size,
+            taps=taps,
+            last_step=step_count - 1,
+            ring=ring,
+            block_words=part.words,
+            release=release,
+            resume=part.number > 0,
+            output=self._output() if part.number == len(self._chunks) - 1 else isa.Output.KEEP,
+        )
+        self._machine.script.add(command, [fed.reading, reading])
+
+    def _output(self) -> isa.Output:
+        if isinstance(self._job.finish, Levels):
+            return isa.Output.CODES
+        return isa.Output.HALF_SUMS if self._kernel.doubled else isa.Output.SUMS
+
+    def _store(self, tile: Box, blocks: range) -> None:
+        machine, job = self._machine, self._job
+        box = tile.spread(job.spread, job.phase)
+        if not isinstance(job.finish, Arithmetic):
+            source = isa.Source.SUMS if job.finish is None else isa.Source.CODES
+            machine.store(job.output, blocks, box, [], source=source)
+            return
+        for block in blocks:
+            terms = 1 + len(job.operands)
+            machine.store_vector(job.output, block, box, job.finish, terms, from_array=True)
+            if job.operands:
+                machine.load_operands(job.operands, block, tile)

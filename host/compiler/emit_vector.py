@@ -1,0 +1,100 @@
+"""The commands of a job on the vector unit alone, which reads its operands from DDR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, product
+from typing import NamedTuple
+
+import numpy as np
+
+from host import network as net
+from host.compiler.jobs import Arithmetic, VectorJob
+from host.compiler.layout import Box, Layout, cut
+from host.compiler.limits import INT32
+from host.compiler.machine import Machine
+
+_PIECE_PIXELS = 4096
+"""Pieces are short, so that the next job can start on the first while the last is being made."""
+_SAME = (1, 1), (0, 0)
+
+
+class _Route(NamedTuple):
+    """Pixel (y, x) of `lines` x `columns` is read and written at (y, x) * factor + phase."""
+
+    operands: tuple[Layout, ...]
+    block: int
+    lines: range
+    columns: range
+    read: tuple[net.Pair, net.Pair] = _SAME
+    write: tuple[net.Pair, net.Pair] = _SAME
+    window: net.Pair = (1, 1)
+
+
+def emit_vector(machine: Machine, job: VectorJob) -> None:
+    for block in range(job.output.blocks(machine.config.num_pe)):
+        for route in _routes(job, block, machine.config.num_pe):
+            terms = len(route.operands) * route.window[0] * route.window[1]
+            work = _arithmetic(job, terms)
+            lines = max(1, _PIECE_PIXELS // len(route.columns))
+            images = max(1, lines // len(route.lines))
+            for piece in product(cut(range(machine.samples), images), cut(route.lines, lines)):
+                box = Box(*piece, route.columns)
+                machine.store_vector(
+                    job.output, block, box.spread(*route.write), work, terms, False
+                )
+                read = box.spread(*route.read)
+                machine.load_operands(route.operands, route.block, read, route.window)
+
+
+def _arithmetic(job: VectorJob, terms: int) -> Arithmetic:
+    work, op = job.arithmetic, job.gather
+    if isinstance(op, net.Pool) and op.mode == "max":
+        return replace(work, maximum=True, bias=np.full_like(work.bias, INT32[0]))
+    if isinstance(op, net.Pool) and op.mode == "mean":
+        share = np.full_like(work.multipliers, (1 << net.MEAN_SHIFT) // terms)
+        return replace(work, multipliers=share, shifts=(net.MEAN_SHIFT,) * 2)
+    return work
+
+
+def _routes(job: VectorJob, block: int, num_pe: int) -> Iterator[_Route]:
+    """Where one block of the output comes from."""
+    op, source = job.gather, job.operands[0]
+    route = _Route(job.operands, block, range(job.output.shape[0]), range(job.output.shape[1]))
+    if isinstance(op, net.Pool):
+        sides = zip(route[2:4], source.shape, op.window, op.stride, op.padding[::2])
+        for (lines, y, height), (columns, x, width) in product(*(_zones(*side) for side in sides)):
+            read = op.stride, (y, x)
+            yield route._replace(lines=lines, columns=columns, read=read, window=(height, width))
+    elif isinstance(op, net.Concat):
+        blocks = [(part, own) for part in job.operands for own in range(part.blocks(num_pe))]
+        yield route._replace(operands=blocks[block][:1], block=blocks[block][1])
+    elif isinstance(op, net.Select):
+        yield route._replace(block=int(op.channels[block * num_pe]) // num_pe)
+    elif isinstance(op, net.SpaceToDepth):
+        place, own = divmod(block, source.blocks(num_pe))
+        yield route._replace(block=own, read=(op.block, divmod(place, op.block[1])))
+    elif isinstance(op, (net.DepthToSpace, net.Upsample)):
+        factor = op.block if isinstance(op, net.DepthToSpace) else op.factor
+        depth = job.output.blocks(num_pe) * isinstance(op, net.DepthToSpace)
+        route = route._replace(lines=range(source.shape[0]), columns=range(source.shape[1]))
+        for place in range(factor[0] * factor[1]):
+            write = factor, divmod(place, factor[1])
+            yield route._replace(block=place * depth + block, write=write)
+    else:
+        yield route
+
+
+def _zones(
+    outputs: range, size: int, window: int, stride: int, padding: int
+) -> list[tuple[range, int, int]]:
+    """Outputs whose windows the edges cut alike: (outputs, first input less stride * output, taps)."""
+
+    def clipped(output: int) -> tuple[int, int]:
+        start = output * stride - padding
+        first = max(start, 0)
+        return first - output * stride, min(start + window, size) - first
+
+    zones = [(list(members), shape) for shape, members in groupby(outputs, clipped)]
+    return [(range(members[0], members[-1] + 1), *shape) for members, shape in zones]

@@ -1,0 +1,172 @@
+"""Compiles the jobs of one launch, for one number of samples, into an image of DDR."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass
+from itertools import groupby
+
+from host.compiler import cost, tile
+from host.compiler.emit_array import ArrayEmitter
+from host.compiler.emit_vector import emit_vector
+from host.compiler.jobs import ArrayJob, Job, VectorJob
+from host.compiler.kernel import Kernel, kernels
+from host.compiler.layout import Form, Layout, Placed, ceil_div
+from host.compiler.machine import Machine
+from host.compiler.script import Script
+from host.compiler.stages import Launch
+from host.errors import XnoriteError
+from hw import isa, registers
+from hw.config import Config
+
+ALIGN_BYTES = 64
+"""No cache line of the CPU holds parts of two regions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """From the start of its window: inputs, outputs, other maps, then `image`. Sizes in bytes."""
+
+    inputs: list[Placed]
+    outputs: list[Placed]
+    outputs_at: int
+    scratch_at: int
+    image_at: int
+    image: bytes
+    """The constants, and after them the commands."""
+    list_at: int
+    list_length: int
+    marks: list[str]
+    """The layer that ends at each entry of the log."""
+    predicted: list[float]
+    """The cycle at which each does so."""
+    progress: list[tuple[str, list[int]]]
+    """Each job's layer, and how many commands of each unit there are up to its end."""
+
+    @property
+    def size(self) -> int:
+        return self.image_at + aligned(len(self.image))
+
+    def layer_at(self, unit: int, finished: int) -> str:
+        """The layer of a unit's next command."""
+        index = bisect_right([counts[unit] for _, counts in self.progress], finished)
+        return self.progress[min(index, len(self.progress) - 1)][0]
+
+
+def aligned(size: int) -> int:
+    return ceil_div(size, ALIGN_BYTES) * ALIGN_BYTES
+
+
+def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
+    cut: dict[Job, list[Kernel]] = {
+        job: kernels(job, config.num_pe) for job in launch.jobs if isinstance(job, ArrayJob)
+    }
+    kept = _kept_on_chip(launch, cut, samples, config)
+    places, (outputs_at, scratch_at, image_at) = _place(launch, kept, samples, config)
+    if image_at >= isa.QWORD_BYTES << isa.ADDRESS_BITS:
+        raise XnoriteError(f"the maps of one launch take {image_at:,} bytes, more than DDR's 1 GiB")
+    script = Script(config, image_at // isa.QWORD_BYTES)
+    machine = Machine(script, samples, places)
+
+    progress, ends = [], []
+    for job in launch.jobs:
+        _emit(machine, job, cut.pop(job, []), kept.get(job.output))
+        progress.append((job.layer, list(script.counts)))
+        ends.append(next(c for c in reversed(script.commands) if isinstance(c, isa.Store)))
+
+    layers = [list(run)[-1] for _, run in groupby(zip(launch.jobs, ends), lambda e: e[0].layer)]
+    marked = layers[:: -ceil_div(len(layers), registers.LOG_MARKS)][::-1]
+    for _, store in marked:
+        store.mark = 1
+    return Program(
+        [places[layout] for layout in launch.inputs],
+        [places[layout] for layout in launch.outputs],
+        outputs_at,
+        scratch_at,
+        image_at,
+        bytes(script.constants) + b"".join(command.encode() for command in script.commands),
+        image_at + len(script.constants),
+        len(script.commands),
+        [job.layer for job, _ in marked],
+        cost.mark_times(script.commands, config),
+        progress,
+    )
+
+
+def _emit(machine: Machine, job: Job, cut: list[Kernel], kept: tuple[int, int] | None) -> None:
+    def keep_output() -> None:
+        if kept is not None and job.output not in machine.places:
+            address = machine.claim(job.output.blocks(machine.config.num_pe) * kept[1])
+            machine.places[job.output] = Placed(job.output, address, *kept, on_chip=True)
+
+    if isinstance(job, VectorJob):
+        keep_output()
+        emit_vector(machine, job)
+    elif isinstance(job, ArrayJob):
+        given = machine.places[job.sources[0]].on_chip
+        for kernel in cut:
+            tiling = tile.choose(job, kernel, machine.samples, given, machine.config)
+            emitter = ArrayEmitter(machine, job, kernel, tiling)
+            keep_output()
+            emitter.emit()
+
+
+def _kept_on_chip(
+    launch: Launch, cut: dict[Job, list[Kernel]], samples: int, config: Config
+) -> dict[Layout, tuple[int, int]]:
+    """(line, plane) of each map that only the next job reads, and that fits beside its input."""
+    uses = Counter(layout for job in launch.jobs for layout in (job.output, *job.reads))
+    kept: dict[Layout, tuple[int, int]] = {}
+    for job, reader in zip(launch.jobs, launch.jobs[1:]):
+        output = job.output
+        private = uses[output] == 2 and output not in launch.outputs and output.form is Form.CODES
+        if not (private and isinstance(reader, ArrayJob) and reader.sources == (output,)):
+            continue
+        if len(cut[reader]) > 1 or not reader.product.view.is_whole:
+            continue
+        strides = tile.whole_strides(reader, cut[reader][0], samples)
+        needed = output.blocks(config.num_pe) * strides[1]
+        if isinstance(job, ArrayJob):
+            if len(cut[job]) > 1:
+                continue
+            needed += len(cut[job][0].planes) * tile.whole_strides(job, cut[job][0], samples)[1]
+        if needed <= config.feature_words:
+            kept[output] = strides
+    return kept
+
+
+def _place(
+    launch: Launch, kept: dict[Layout, tuple[int, int]], samples: int, config: Config
+) -> tuple[dict[Layout, Placed], list[int]]:
+    """Addresses in DDR, and where the inputs, the outputs and the other maps end.
+
+    A map may take the room of one whose last reader is an earlier job: loads run in order, and a
+    job's stores follow its loads.
+    """
+    places: dict[Layout, Placed] = {}
+    taken: dict[Layout, tuple[int, int]] = {}
+
+    def put(layout: Layout, floor: int) -> int:
+        size = aligned(samples * layout.sample_qwords(config.num_pe) * isa.QWORD_BYTES)
+        for start, stop in sorted(taken.values()):
+            if start < floor + size:
+                floor = max(floor, stop)
+        line = layout.ddr_qwords(layout.width)
+        plane = samples * layout.height * line
+        places[layout] = Placed(layout, floor // isa.QWORD_BYTES, line, plane)
+        taken[layout] = floor, floor + size
+        return floor + size
+
+    ends = [0]
+    for layouts in (launch.inputs, launch.outputs):
+        ends.append(max([put(layout, ends[-1]) for layout in layouts], default=ends[-1]))
+    last_reader = {layout: job for job in launch.jobs for layout in job.reads}
+    top = ends[-1]
+    for job in launch.jobs:
+        if job.output not in places and job.output not in kept:
+            top = max(top, put(job.output, ends[-1]))
+        for layout in job.reads:
+            if last_reader[layout] is job:
+                taken.pop(layout, None)
+    return places, [*ends[1:], top]

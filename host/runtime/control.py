@@ -1,0 +1,106 @@
+"""Works the accelerator's registers: identifies it, starts a program, and waits within bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from host.compiler.program import Program
+from host.errors import XnoriteError
+from host.runtime.port import Port
+from hw import isa, registers
+from hw.config import Config
+from hw.registers import Control, Counter, Fault, Register, Status
+
+_SLOWEST = 20
+"""No healthy run takes this many times its prediction, plus `_GRACE_CYCLES`."""
+_GRACE_CYCLES = 100_000
+_DRAIN_CYCLES = 50_000
+_DRAIN_POLLS = 10
+_START, _ABORT = Control(start=1).pack(), Control(abort=1).pack()
+_ACKNOWLEDGE = Control(acknowledge=1).pack()
+_DONE = (Register.LOADS_DONE, Register.CONVS_DONE, Register.STORES_DONE)
+_CAUSES = {
+    Fault.ABORTED: "was aborted",
+    Fault.BAD_COMMAND: "met a corrupt command",
+    Fault.OUTSIDE_WINDOW: "refused a transfer outside its DMA window",
+    Fault.STALLED: "timed out, as nothing moved any more",
+}
+
+
+def identify(port: Port) -> Config:
+    if (identity := port.read(Register.IDENTITY)) != registers.MAGIC:
+        raise XnoriteError(f"the FPGA holds another design: its identity reads {identity:#010x}")
+    if (revision := port.read(Register.REVISION)) != isa.REVISION:
+        raise XnoriteError(
+            f"the bitstream has revision {revision}, but this driver needs {isa.REVISION}; "
+            "build the bitstream with this version of xnorite"
+        )
+    try:
+        return registers.decode_config(port.read(Register.ARRAY), port.read(Register.BUFFERS))
+    except ValueError as error:
+        raise XnoriteError(f"the bitstream reports impossible sizes: {error}") from None
+
+
+def status(port: Port) -> Status:
+    return Status.unpack(port.read(Register.STATUS))
+
+
+def counters(port: Port, offset: int = Register.COUNTERS) -> list[int]:
+    return [port.read(offset + 4 * index) for index in range(len(Counter))]
+
+
+def drain(port: Port) -> bool:
+    """Aborts any run, and says whether the bus came to rest."""
+    for _ in range(_DRAIN_POLLS):
+        if not status(port).busy:
+            port.write(Register.CONTROL, _ACKNOWLEDGE)
+            return True
+        port.write(Register.CONTROL, _ABORT)
+        port.wait_interrupt(_DRAIN_CYCLES // _DRAIN_POLLS)
+    return False
+
+
+def start(port: Port, program: Program, offset: int) -> None:
+    """Starts the program that lies at `offset` in the DMA buffer. The accelerator must be idle."""
+    port.write(Register.WINDOW_BASE, port.bus_address + offset)
+    port.write(Register.WINDOW_SIZE, program.size)
+    port.write(Register.LIST_OFFSET, program.list_at)
+    port.write(Register.LIST_LENGTH, program.list_length)
+    port.arm_interrupt()
+    port.write(Register.CONTROL, _START)
+
+
+def finish(
+    port: Port, program: Program, poll_cycles: int, on_poll: Callable[[], None]
+) -> list[list[int]]:
+    """Waits for the end, and gives the counters at each of the program's marks."""
+    limit = int(program.predicted[-1]) * _SLOWEST + _GRACE_CYCLES
+    for _ in range(limit // poll_cycles + 1):
+        port.wait_interrupt(poll_cycles)
+        now = status(port)
+        if now.fault:
+            cause = _CAUSES.get(Fault(now.fault), "failed")
+            raise XnoriteError(f"the accelerator {cause}, {_whereabouts(port, program, now)}")
+        if not now.busy:
+            break
+        on_poll()
+    else:
+        where = _whereabouts(port, program, status(port))
+        raise XnoriteError(f"the accelerator timed out after {limit:,} cycles, {where}")
+
+    if [port.read(register) for register in _DONE] != program.progress[-1][1]:
+        where = _whereabouts(port, program, now)
+        raise XnoriteError(f"the accelerator did not run the commands that it was given, {where}")
+    entries = range(len(program.marks) - 1)
+    log = [counters(port, registers.LOG_OFFSET + 4 * len(Counter) * entry) for entry in entries]
+    return [*log, counters(port)]
+
+
+def _whereabouts(port: Port, program: Program, now: Status) -> str:
+    layer = program.layer_at(len(_DONE) - 1, port.read(Register.STORES_DONE))
+    if now.bus_pending and now.fault in (Fault.NONE, Fault.STALLED):
+        return f"in layer {layer!r}: the bus unit is waiting for DDR to answer"
+    units = [
+        name[: -len("_pending")] for name, on in vars(now).items() if on and "_pending" in name
+    ]
+    return f"in layer {layer!r}, with work left in these units: {', '.join(units) or 'none'}"
