@@ -20,7 +20,7 @@ from host.errors import XnoriteError
 
 __all__ = ["main"]
 
-_COMMANDS = ("demo", "run", "check", "compile", "verify", "doctor")
+_COMMANDS = ("demo", "run", "check", "compile", "verify", "doctor", "finetune")
 _MISTAKE = 2
 _SIGNALLED = 128
 
