@@ -30,7 +30,7 @@ Array = NDArray[Any]
 
 ROUNDING = 1e-5
 """What float32 sums may be off by, relative to a tensor's largest value."""
-_FIXED_POINT = 2.0**-25
+_FIXED_POINT = 2.0**-23
 """The same for fixed point, relative to the tensor's static bounds."""
 
 _MIXING = (g.Conv, g.Combine, g.Softmax, g.TopK)

@@ -15,8 +15,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from host import bounds
 from host import graph as g
 from host import network as net
+from host.compiler.limits import INT32
 from host.fold import fixed, grids, lower, steps
 from host.fold.grids import Grid
 from host.fold.values import Array, Builder, Obstacle, Value
@@ -26,6 +28,12 @@ from hw import isa
 _MAX_CLASSES = 4
 """Beyond this, the four bytes of a common fixed-point form are cheaper."""
 _BYTE = 8
+_FIXED_POINT_SPAN = 1 << 22
+_MAX_LOOSENESS = 1 << 13
+_LOOSE = Obstacle(
+    "after several layers with no quantiser, the host restores the precision of fixed point",
+    "quantise the activations",
+)
 
 
 def fold(b: Builder, node: g.Conv, value: Value) -> Value:
@@ -41,10 +49,24 @@ def fold(b: Builder, node: g.Conv, value: Value) -> Value:
             "it is a grouped layer on float values, and the host takes its result",
             "put a quantiser in front of it",
         )
+    if _too_loose(b, node, value):
+        value = lower.through_host(b, value, _LOOSE)
     result = _convolve(b, node, grid, value)
     if node.bias is None:
         return result
     return replace(result, steps=(steps.arithmetic("add", node.bias),))
+
+
+def _too_loose(b: Builder, node: g.Conv, value: Value) -> bool:
+    """Whether the layer's result would keep too few bits in fixed point.
+
+    With no quantiser to reset them, static bounds outgrow real values by about the square root of
+    the fan-in at every layer.
+    """
+    if b.on_host(value) or np.ptp(b.ranges[value.tensor]) < _FIXED_POINT_SPAN:
+        return False
+    bound = np.abs(fixed.extremes(b, value)).max() * np.sqrt(node.weights[0].size)
+    return bool(0 < b.survey.peak(node.inputs[0]) < bound / _MAX_LOOSENESS)
 
 
 def negated(b: Builder, x: str, signs: Array) -> str:
@@ -60,8 +82,6 @@ def _convolve(b: Builder, node: g.Conv, grid: Grid, value: Value) -> Value:
     """The layer without its bias, on a value with no steps."""
     parts = _marked(b, node, grid, value) or _classes(b, node, grid, value)
     parts = parts or _bytes(b, node, grid, value)
-    # Largest first, so that bytes join by small multipliers, and exactly for as long as they fit.
-    parts.sort(key=lambda part: -np.abs(part.scale).max())
     total = functools.reduce(functools.partial(fixed.add, b, name=node.name), parts)
     return b.exact(total) if len(total.terms) == 1 else total
 
@@ -188,7 +208,14 @@ def _bytes(b: Builder, node: g.Conv, grid: Grid, value: Value) -> list[Value]:
         digit = rest = fixed.scale_by(b, [x], [1], shifts=(shift,)) if shift else x
         if above is not None:
             digit = fixed.scale_by(b, [rest, above], [1, -(1 << _BYTE)], known=byte)
-        parts.append(Value.of(_conv(b, node, digit, scaled.whole, 0), scaled.unit * 2.0**shift))
+        sums = _conv(b, node, digit, scaled.whole, 0)
+        if len(parts) == 1:
+            # Joined, they are the layer's sums of `rest`, whose bounds are tighter than theirs.
+            known = bounds.ranges(b.producers[sums], [b.ranges[rest]])
+            upper = parts[0].tensor
+            if max(np.abs(known).max(), np.abs(b.ranges[upper] << _BYTE).max()) <= INT32[1]:
+                sums, parts = fixed.scale_by(b, [sums, upper], [1, 1 << _BYTE], known=known), []
+        parts.append(Value.of(sums, scaled.unit * 2.0**shift))
         above = rest
     return [parts[0].affine(1, _constant(node, grid, value.offset)), *parts[1:]]
 

@@ -88,7 +88,8 @@ def rescale(b: Builder, value: Value, relu: bool = False, uniform: bool = False)
         raise Obstacle("its values are not finite", "check the layer's parameters")
     if uniform:
         least = np.full_like(least, least.max())
-    unit = np.exp2(np.ceil(np.log2(np.where(least > 0, least, 1))))
+    least = np.where(least > 0, least, least.max() or 1)
+    unit = np.exp2(np.ceil(np.log2(least)))
 
     ratios = [scale / unit for _, scale in terms]
     shifts = tuple(_shift(ratio) for ratio in ratios)

@@ -105,6 +105,11 @@ def shared(b: Builder, value: Value) -> Value:
     return linear(b, value) if piecewise else fixed.collapse(b, value)
 
 
+def through_host(b: Builder, value: Value, reason: Obstacle) -> Value:
+    """The same value in fixed point with new bounds, which the host enforces."""
+    return _to_fixed(b, _to_float(b, value, reason))
+
+
 def on_host(b: Builder, node: g.Node, inputs: list[Value], reason: Obstacle) -> Value:
     """Runs a node on the host, in float."""
     graph = b.survey.graph
