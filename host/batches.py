@@ -49,8 +49,7 @@ def run(
     values = max(math.prod(network.tensors[end].shape) for end in (network.input, network.output))
     size = max(1, min(_MAX_SAMPLES, _MAX_VALUES // values))
     processes = min(processes, len(samples))
-    rounds = math.ceil(len(samples) / (size * processes))
-    spans = samples.batches(math.ceil(len(samples) / (rounds * processes)))
+    spans = samples.batches(min(size, math.ceil(len(samples) / processes)))
 
     # With several processes too, so that a simulator is built, or refused, only once.
     with host.open_device(job.device) as device:

@@ -20,7 +20,18 @@ from host.errors import XnoriteError
 
 __all__ = ["main"]
 
-_COMMANDS = ("demo", "run", "check", "compile", "verify", "doctor", "finetune")
+_COMMANDS = (
+    "demo",
+    "run",
+    "check",
+    "compile",
+    "verify",
+    "profile",
+    "bench",
+    "replay",
+    "doctor",
+    "finetune",
+)
 _MISTAKE = 2
 _SIGNALLED = 128
 

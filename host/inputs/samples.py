@@ -44,6 +44,11 @@ def open_array(path: Path) -> NDArray[Any]:
     return np.asarray(array)
 
 
+def random_pixels(model: Model, samples: int) -> NDArray[np.uint8]:
+    """For timing, where the values do not matter."""
+    return np.random.default_rng(0).integers(0, 256, (samples, *model.input_shape), np.uint8)
+
+
 @dataclass(frozen=True)
 class _Source:
     path: Path

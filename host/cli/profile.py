@@ -1,0 +1,67 @@
+"""Show where the cycles go and what would help, from the simulated RTL's counters."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from host import files
+from host.cli import options, reports, terminal
+from host.errors import XnoriteError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument(
+        "inputs",
+        metavar="INPUT",
+        type=Path,
+        nargs="*",
+        help="as for `run`; its first samples are used (default: random pixels)",
+    )
+    options.add_batch(parser)
+    parser.add_argument(
+        "--ddr",
+        metavar="MB/S",
+        type=options.at_least(100),
+        default=1200,
+        help="DDR's bandwidth (default: 1200)",
+    )
+    options.add_report(parser)
+    parser.add_argument(
+        "--html", metavar="FILE", type=Path, help="write a page with a timeline and a roofline"
+    )
+    parser.add_argument("--vcd", metavar="FILE", type=Path, help="write the waveforms of a layer")
+    parser.add_argument("--layer", metavar="NAME", help="that layer (default: the slowest)")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from host import inputs, profile
+    from host.profile import page
+
+    if args.layer and not args.vcd:
+        raise XnoriteError("--layer chooses the layer for --vcd, which is missing")
+    model = options.load_model(args)
+    samples = inputs.open_samples(args.inputs, model, terminal.notice)
+    files.check_outputs([args.report, args.html, args.vcd], [args.model, *samples.files])
+    x = samples.read(0, args.samples) if samples else inputs.random_pixels(model, args.samples)
+    with terminal.Progress("Profiling", len(x)) as progress:
+        found = profile.measure(model, x, args.ddr, progress)
+    band = found.band(args.layer)
+
+    summary = [
+        f"On sim, with DDR at {args.ddr:,} MB/s, {reports.timing(found.report)}",
+        f"{reports.ARM_CAVEAT} {reports.host_share(found.report)}",
+    ]
+    terminal.say("", *terminal.table(*found.table()), "", *summary)
+    if advice := found.advice():
+        terminal.say("", "What would help:", *(f"- {line}" for line in advice))
+    if args.report:
+        files.write_json(args.report, found.report)
+    if args.html:
+        files.write(args.html, page.render(found, args.model.name, summary))
+    if args.vcd:
+        with files.replacing(args.vcd) as draft, terminal.Progress("Recording", len(x)) as progress:
+            profile.measure(model, x, args.ddr, progress, (draft, band.start, band.stop))
+        terminal.say("", f"Wrote {args.vcd}: {band.layer}, cycles {band.start:,} to {band.stop:,}.")
+    return 0
