@@ -21,8 +21,8 @@ from hw.registers import MAGIC, SPAN, ArraySizes, Register
 _UNMASK = (1).to_bytes(4, sys.byteorder)
 _TO_DEVICE, _FROM_DEVICE = 1, 2
 _SYNC_ALIGNMENT = 64
-_WAKE_UP_SECONDS = 0.01
-"""Added to each wait, for the kernel to deliver an interrupt that came in time."""
+_SHORTEST_WAIT = 0.001
+"""In seconds. The driver's work between shorter waits would keep an ARM core busy."""
 
 
 class BoardPort:
@@ -71,7 +71,7 @@ class BoardPort:
         os.write(self._uio, _UNMASK)
 
     def wait_interrupt(self, cycles: int) -> bool:
-        seconds = cycles / self._clock_hz + _WAKE_UP_SECONDS
+        seconds = max(cycles / self._clock_hz, _SHORTEST_WAIT)
         return bool(select.select([self._uio], [], [], seconds)[0])
 
     def close(self) -> None:
