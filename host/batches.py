@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+import multiprocessing
+import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,9 +68,6 @@ def run(
 def _spread(
     job: Job, batches: Iterable[NDArray[Any]], progress: Progress, processes: int
 ) -> Iterator[Result]:
-    import multiprocessing
-    from concurrent import futures
-
     done = multiprocessing.Value("d", 0.0)
     pending: deque[futures.Future[Result]] = deque()
 
@@ -101,6 +102,14 @@ def _start_worker(job: Job, done: Any) -> None:
     # Ctrl-C reaches every process of the terminal, and the parent alone deals with it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed outright cannot stop its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _work(x: NDArray[Any]) -> Result:

@@ -1,4 +1,7 @@
-"""Compare the model in float, the integer model and the device, layer by layer."""
+"""Compare the model in float, the integer model and the device, layer by layer.
+
+It ends with status 1 at a fault. A near-tie, where rounding may go either way, is not one.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from host import files
 from host.cli import options, reports, terminal
 
 if TYPE_CHECKING:
-    from host.verify import Verification
+    from host.verify import Layer, Verification
 
 _BATCH = 16
 
@@ -42,11 +45,17 @@ def execute(args: argparse.Namespace) -> int:
                 total = total.merge(found) if total else found
                 progress(stop)
     assert total is not None
-    show(total, args.device, len(samples))
+    _show(total, args.device, len(samples))
     return int(not total.ok)
 
 
-def show(found: Verification, device: str, samples: int) -> None:
+def _on_device(layer: Layer) -> str:
+    if layer.device_faults:
+        return f"{layer.device_faults:,} differ"
+    return "same" if layer.device_checked else "-"
+
+
+def _show(found: Verification, device: str, samples: int) -> None:
     head = ["layer", ">values", ">float error", ">near-ties", ">float faults", device]
     rows = [
         [
@@ -55,15 +64,16 @@ def show(found: Verification, device: str, samples: int) -> None:
             "-" if layer.float_error is None else f"{layer.float_error:.1e}",
             reports.figure(layer.near_ties),
             reports.figure(layer.float_faults),
-            f"{layer.device_faults:,} differ"
-            if layer.device_faults
-            else "same"
-            if layer.device_checked
-            else "fused",
+            _on_device(layer),
         ]
         for layer in found.layers
     ]
     terminal.say("", *terminal.table(head, rows), "")
+    terminal.say(
+        "The error is relative to the layer's largest value. A layer with a dash in the last",
+        "column runs on the host, or is checked with the layer that it is fused into.",
+        "",
+    )
     if found.near_tie:
         terminal.say(f"First near-tie, which is not a fault: {found.near_tie}")
     if not found.has_graph:

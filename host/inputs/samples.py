@@ -9,16 +9,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from host.errors import XnoriteError
 from host.inputs import pictures
-
-if TYPE_CHECKING:
-    from host.model import Model
+from host.model import Model, _own_input
 
 _PIXELS = np.dtype(np.uint8)
 
@@ -106,7 +104,15 @@ class Samples:
             ]
             for at in span
         ]
-        return np.concatenate(parts)
+        x = np.concatenate(parts)
+        for index, sample in enumerate(x if x.dtype != _PIXELS else (), start):
+            try:
+                _own_input(sample[None], self._model._signature.dtype)
+            except XnoriteError as error:
+                # The model would count from the start of the batch, which means nothing to users.
+                message = str(error).replace("sample 0 of the input", self.name(index))
+                raise XnoriteError(message) from error
+        return x
 
     def _open(self, source: _Source) -> NDArray[Any]:
         shape = self._model.input_shape

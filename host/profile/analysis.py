@@ -61,21 +61,16 @@ class Span:
     @property
     def limit(self) -> str:
         count = self.counters
-        busy = {
-            "array": count["array_busy"],
-            "DDR": (self.read_bytes + self.written_bytes) / self.profile.ddr_bytes_per_cycle,
-            "vector unit": count["vector_busy"],
-        }
-        # DDR is often just as busy, but fetching ahead, which holds nothing up.
-        if busy["array"] >= _SATURATED * self.cycles:
-            return "array"
-        if max(busy.values()) < _SATURATED * self.cycles:
-            waits = {
-                f"{what} wait": count[f"{what}_stall"] for what in ("feature", "weight", "result")
-            }
-            idle = self.cycles - count["array_busy"] - sum(waits.values())
-            busy = {**busy, **waits, "latency": idle - max(busy["DDR"], busy["vector unit"])}
-        return max(busy, key=lambda unit: busy[unit])
+        array, vector = count["array_busy"], count["vector_busy"]
+        ddr = (self.read_bytes + self.written_bytes) / self.profile.ddr_bytes_per_cycle
+        # The array comes first: DDR is often just as busy, but only fetching ahead.
+        for unit, busy in (("array", array), ("vector unit", vector), ("DDR", ddr)):
+            if busy >= _SATURATED * self.cycles:
+                return unit
+        spent = {f"{what} wait": count[f"{what}_stall"] for what in ("feature", "weight", "result")}
+        spent.update({"array": array, "vector unit": vector})
+        spent["latency"] = self.cycles - sum(spent.values())
+        return max(spent, key=lambda cause: spent[cause])
 
 
 @dataclass(frozen=True)
@@ -154,8 +149,8 @@ class Profile:
             limit != "array" and count["vector_busy"] > count["array_busy"]
         ):
             return [
-                f"values of over 2 bits are finished {isa.VECTOR_LANES} a cycle; an activation of"
-                " 1 or 2 bits straight after the convolution takes no extra time"
+                f"wide values pass the vector unit {isa.VECTOR_LANES} a cycle, and take up to 32"
+                " bits of DDR each; an activation of 1 or 2 bits right after a convolution is free"
             ]
         if conv is None:
             return []

@@ -20,6 +20,7 @@ td:nth-child(2) { white-space: normal; overflow-wrap: anywhere; min-width: 8em }
 .figure { text-align: right } tbody tr:last-child { font-weight: 600 }
 .band1 { fill: var(--band) } .band0 { fill: transparent }
 .grid { stroke: var(--rule) } .roof { stroke: currentColor; stroke-width: 2 }
+.leader { stroke: #1976c8 }
 .load { fill: #e69f00 } .compute, .point circle { fill: #1976c8 } .vector { fill: #cc79a7 }
 .store { fill: #009e73 } .all circle { fill: #c84e00 } circle { stroke: Canvas }
 g text { fill: white; font-size: 11px }
@@ -64,7 +65,8 @@ ones. Thresholds and pools that are fused into a convolution take no cycles of t
 {f"<ul>{advice}</ul>" if advice else "<p>No change to the model would save much.</p>"}
 <h2>Roofline</h2>
 <p>Layers are numbered as above. One near the slope is limited by DDR, and one near the flat roof by
-the array. One on the right edge moves next to nothing.</p>
+the array. One on the right edge moves next to nothing. Where markers would overlap, a line leads to
+the true place.</p>
 <figure>{plots.roofline(profile)}</figure>
 </body>
 </html>

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from html import escape
 
@@ -10,7 +11,7 @@ from hw import isa
 
 _WIDTH, _LEFT, _RIGHT = 1000, 90, 980
 _LANE, _BAND = 56, 26
-_CHARACTER_WIDTH = 7
+_CHARACTER_WIDTH, _MARKER = 7, 22
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", style: str = "") -> str:
@@ -113,11 +114,21 @@ def roofline(profile: Profile) -> str:
         _text((_LEFT + _RIGHT) / 2, bottom + 38, "useful MACs per DDR byte"),
         _text(-(top + bottom) / 2, 24, "useful MACs per cycle", style='transform="rotate(-90)"'),
     ]
+    taken: list[tuple[float, float]] = []
     for (label, span, ratio), speed in zip(points, speeds):
+        at = x(ratio), y(speed)
+        # A label that would cover another moves away, on a line to its true place.
+        way = -1 if ratio > 10 * ridge else 1
+        places = (
+            (at[0] + way * n * _MARKER, at[1] + min(n, 1) * _MARKER) for n in itertools.count()
+        )
+        free = next(p for p in places if all(math.dist(p, q) >= _MARKER - 1 for q in taken))
+        taken.append(free)
+        parts.insert(0, _line(*at, *free, "leader"))
         parts.append(
             f'<g class="{"all" if span is profile.total else "point"}">'
             f"<title>{escape(span.name)}: {span.share_of_peak:.1%} of peak</title>"
-            f'<circle cx="{x(ratio):.1f}" cy="{y(speed):.1f}" r="10"/>'
-            f"{_text(x(ratio), y(speed) + 4, label)}</g>"
+            f'<circle cx="{free[0]:.1f}" cy="{free[1]:.1f}" r="{_MARKER // 2 - 1}"/>'
+            f"{_text(free[0], free[1] + 4, label)}</g>"
         )
     return _svg("Roofline plot", bottom + 46, parts)

@@ -1,0 +1,149 @@
+"""The .xnr file: it round-trips, old ones open, and no other gets past the reader."""
+
+import copy
+import dataclasses
+import json
+import pickle
+import random
+import zlib
+
+import numpy as np
+import pytest
+
+import host
+from host import XnoriteError, compiler, demo, reference, xnr
+from host.xnr import container
+from hw.config import SHIPPED, TINY
+
+MODELS = [
+    "qonnx/models/fmnist_ternary_residual.onnx",
+    "qonnx/models/tfc_w1a1_multithreshold.onnx",
+    "blueoil/models/lmnet_quantize_cifar10.pb",
+    "larq/models/fmnist_residual.tflite",
+    "larq/vectors/bconv_one_3x3_int8.tflite",
+]
+
+
+def output(model, x):
+    network, x = model._prepare(x)
+    return reference.run(network, x)[network.output]
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    path = tmp_path_factory.mktemp("xnr") / "demo.xnr"
+    xnr.write(path, host.load(demo.MODEL), SHIPPED)
+    return path
+
+
+def refused(tmp_path, data, message):
+    (tmp_path / "bad.xnr").write_bytes(data)
+    with pytest.raises(XnoriteError, match=message):
+        host.load(tmp_path / "bad.xnr")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_compiled_model_equals_its_source(shared, tmp_path, name):
+    source = host.load(shared / name, mean=127.5, std=100)
+    xnr.write(tmp_path / "m.xnr", source, TINY)
+    stored = host.load(tmp_path / "m.xnr")
+    assert (stored.mean, stored.std, stored._config) == (127.5, 100, TINY)
+    rng = np.random.default_rng(0)
+    shape = (2, *source.input_shape)
+    for x in (rng.integers(0, 256, shape, np.uint8), rng.integers(-1, 2, shape, np.int8)):
+        expected, found = output(source, x), output(stored, x)
+        assert found.dtype == expected.dtype and np.array_equal(found, expected)
+
+
+def test_every_field_has_a_type_that_the_reader_can_check():
+    for kind in xnr.STORED_TYPES:
+        assert set(container.field_types(kind)) == {f.name for f in dataclasses.fields(kind)}
+
+
+def test_damage_anywhere_is_found(compiled, tmp_path):
+    data = compiled.read_bytes()
+    for at in [*range(60), *range(60, len(data), len(data) // 20), len(data) - 1]:
+        refused(tmp_path, data[:at], "damaged")
+        refused(tmp_path, data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], "damaged")
+    refused(tmp_path, data + b"\n", "damaged")
+
+
+def test_a_newer_file_says_so(compiled, tmp_path):
+    newer = container.seal(container.unseal(compiled), container.VERSION + 1)
+    refused(tmp_path, newer, "newer .* upgrade")
+
+
+def test_pickles_and_unlisted_types_are_refused(tmp_path):
+    refused(tmp_path, pickle.dumps({}), "not written by xnorite")
+    refused(tmp_path, container.seal(pickle.dumps({})), "not a valid")
+    for field, message in [
+        ({"pathlib.Path": {}}, "does not know"),
+        ({"array": ["|O", [1], 0]}, "dtype"),
+        ({"array": ["<f4", [1 << 40], 0]}, "outside the file"),
+        ({"array": ["|u1", [4], -4]}, "outside the file"),
+    ]:
+        index = json.dumps({"xnr.Compiled": {"config": field}}).encode()
+        refused(tmp_path, container.seal(index + bytes(9)), message)
+    refused(tmp_path, container.seal(b'{"xnr.Compiled":' + b"[" * 100_000 + b"\0"), "not a valid")
+
+
+def test_a_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "MAX_BYTES", 1 << 20)
+    assert len(zlib.compress(bytes(2 << 20))) < container.MAX_BYTES
+    refused(tmp_path, container.seal(bytes(2 << 20)), "unpacks to over 1 MB")
+    refused(tmp_path, bytes(2 << 20), "over the limit")
+
+
+def places(tree):
+    """Every (list or dict, key) within a tree of JSON."""
+    for key in range(len(tree)) if isinstance(tree, list) else list(tree):
+        yield tree, key
+        if isinstance(tree[key], (list, dict)):
+            yield from places(tree[key])
+
+
+def mutate(tree, rng):
+    everywhere = list(places(tree))
+    holder, key = rng.choice(everywhere)
+    old = holder[key]
+    alike = [other[at] for other, at in everywhere if type(other[at]) is type(old)]
+    choices = [copy.deepcopy(rng.choice(alike)) for _ in range(4)]
+    choices.append(rng.choice([None, "", "x", [], {}, 0.5, float("nan"), True]))
+    if type(old) is int:
+        choices += [0, -1, old + 1, old - 1, old * 2, 1 << 20, 1 << 31, 1 << 70]
+    if rng.random() < 0.1:
+        del holder[key]
+    else:
+        holder[key] = rng.choice(choices)
+
+
+def fuzz(seed_file, folder, turns):
+    """Files with a right checksum and wrong contents are refused, or else they run."""
+    index, _, arrays = container.unseal(seed_file).partition(b"\0")
+    outcomes = []
+    for seed in range(turns):
+        tree, path = json.loads(index), folder / f"seed-{seed}.xnr"
+        mutate(tree, random.Random(seed))
+        path.write_bytes(container.seal(json.dumps(tree).encode() + b"\0" + arrays))
+        try:
+            model = host.load(path)
+            for dtype in (np.uint8, np.float32):
+                x = np.ones((1, *model.input_shape), dtype)
+                output(model, x)
+                compiler.predict(model._prepare(x)[0], model._config)
+            outcomes.append("ran")
+        except XnoriteError:
+            outcomes.append("refused")
+        path.unlink()
+    assert set(outcomes) == {"ran", "refused"}
+
+
+def test_crafted_files(compiled, tmp_path):
+    fuzz(compiled, tmp_path, 100)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", MODELS)
+def test_many_crafted_files(shared, tmp_path, name):
+    xnr.write(tmp_path / "m.xnr", host.load(shared / name, mean=127.5), SHIPPED)
+    fuzz(tmp_path / "m.xnr", tmp_path, 2000)

@@ -1,0 +1,101 @@
+"""The benchmark, and the cycle counts that must not get worse.
+
+After a change that moves them on purpose, store the new ones with
+    xnorite bench quick --ddr 1200 --json sim_tests/system/cycles.json
+"""
+
+import csv
+import dataclasses
+import functools
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import host
+from host import bench
+from host.bench import cycles, layers
+from host.bench.rows import ROWS
+from hw.config import SHIPPED
+from sim_tests.command import xnorite
+
+BASELINE = {
+    row["name"]: row["runs"][0]["cycles"]
+    for row in json.loads(Path(__file__).with_name("cycles.json").read_text())["cycles"]
+}
+QUICK = bench.choose(["quick"])
+EVERY_ROW = [
+    pytest.param(row, id=row.work, marks=[] if row.name in QUICK else pytest.mark.long)
+    for row in ROWS
+]
+
+
+@functools.cache
+def measured(row, shared):
+    return cycles.measure(row, [1200], shared)["runs"][0]
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.name in QUICK], ids=lambda r: r.name)
+def test_cycles_are_at_most_two_per_cent_worse(row, shared):
+    assert measured(row, shared)["cycles"] <= 1.02 * BASELINE[row.name]
+
+
+@pytest.mark.parametrize("row", EVERY_ROW)
+def test_the_target_is_met_and_predicted(row, shared):
+    run = measured(row, shared)
+    assert run["cycles"] <= row.target
+    if row.layers or row.model:
+        assert run["predicted"] == pytest.approx(run["cycles"], rel=0.1)
+
+
+def test_the_layers_are_those_that_blueoil_timed(shared):
+    with open(shared / "blueoil/layers.csv") as file:
+        timed = [row for row in csv.DictReader(file) if row["tca_us"]]
+    columns = ("h", "w", "in_c", "out_c", "k", "thresholded", "macs", "tca_us")
+    assert sorted((row["network"], *(int(row[c]) for c in columns)) for row in timed) == sorted(
+        (network, *layer[:6], layer.macs, time)
+        for network, shapes in layers.TCA_MICROSECONDS.items()
+        for layer, times in shapes
+        for time in times
+    )
+
+
+@pytest.mark.parametrize("layer", layers.OTHER_LARGE, ids=str)
+def test_the_other_large_layers_are_large_and_not_limited_by_ddr(layer):
+    weights = layer.inputs * layer.outputs * layer.kernel**2
+    codes = layer.height * layer.width * layer.inputs + layer.macs // weights * layer.outputs
+    assert layer.macs >= 500e6
+    assert (codes / 4 + weights / 8) / 12 < layer.macs / SHIPPED.macs_per_cycle
+
+
+def test_the_thresholds_use_every_code():
+    with host.open_device("numpy") as device:
+        codes = device.conv2d(**layers.Layer(16, 16, 64, 64, 3).arguments()).output
+    assert np.bincount(codes.ravel(), minlength=4).min() > 0.2 * codes.size
+
+
+def test_text_json_and_chart_agree(tmp_path):
+    files = ("--json", tmp_path / "b.json", "--chart", tmp_path / "b.svg")
+    _, out, err = xnorite("bench", "lmnet-layers", "cnv", "compile", "--models", tmp_path, *files)
+    results = json.loads((tmp_path / "b.json").read_text())
+    row, skipped = results["cycles"]
+    fast, slow = row["runs"]
+    assert (fast["megabytes_per_second"], slow["megabytes_per_second"]) == (1200, 800)
+    assert fast["cycles"] < slow["cycles"] and f"{slow['cycles']:,}" in out
+    assert row["peer"]["microseconds"] == 1015 and row["peer"]["source"] in out
+    assert skipped["met"] is None and "skipped" in out and "cnv_w1a2" in err
+    drawn = "".join(ElementTree.parse(tmp_path / "b.svg").getroot().itertext())
+    assert f"{1015 / fast['microseconds']:.1f} times" in drawn
+
+
+def test_a_missed_target_fails(monkeypatch):
+    [row] = [row for row in ROWS if row.name == "lmnet-layers"]
+    monkeypatch.setattr(bench, "ROWS", [dataclasses.replace(row, target=row.limit)])
+    assert "MISSED" in xnorite("bench", row.name, "--ddr", 1200, status=1).out
+
+
+def test_a_timing_is_taken_and_judged(shared):
+    [row] = bench.run({"driver"}, None, shared, lambda done: None)["host"]
+    assert 0 < row["value"] < 10 and row["met"] == (row["value"] < 0.2)

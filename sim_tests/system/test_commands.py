@@ -1,0 +1,161 @@
+"""The commands that need the simulator: run, verify, replay and profile."""
+
+import gzip
+import json
+import os
+from html.parser import HTMLParser
+
+import numpy as np
+import onnx
+import pytest
+
+import host
+from host import demo, inputs, profile, replay
+from host.runtime.sim import SimPort
+from hw.registers import Control, Register
+from sim_tests.command import xnorite
+
+PICTURE = demo.PICTURES / "test_0.png"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch, sim):
+    monkeypatch.chdir(tmp_path)
+
+
+def read_json(path):
+    with open(path) as file:
+        return json.load(file)
+
+
+def test_jobs_give_the_outputs_of_the_numpy_model():
+    arguments = ("run", demo.MODEL, *sorted(demo.PICTURES.iterdir())[:3])
+    xnorite(*arguments, "--device", "numpy", "-o", "expected.npy")
+    out = xnorite(*arguments, "--jobs", 2, "-o", "y.npy", "--report", "r.json").out
+    report = read_json("r.json")
+    assert np.array_equal(np.load("y.npy"), np.load("expected.npy"))
+    assert (report["device"], report["samples"], report["launches"]) == ("sim", 3, 2)
+    assert report["cycles"] == sum(layer["cycles"] for layer in report["layers"]) > 0
+    assert f"{report['cycles']:,} cycles, {report['cycles'] / 1e5:.3f} ms at 100 MHz" in out
+    assert "leaves out the ARM's share" in out
+
+
+def test_a_model_compiled_for_other_sizes_is_refused():
+    xnorite("compile", demo.MODEL, "--rows", 2, "-o", "m.xnr")
+    for command in ("run", "verify"):
+        assert "rows 2, not 4" in xnorite(command, "m.xnr", PICTURE, status=2).err
+
+
+def test_verify_passes_and_saves_nothing():
+    assert "bit for bit" in xnorite("verify", demo.MODEL, PICTURE, "--save-replay", "saved").out
+    assert not os.listdir()
+
+
+def flip_a_result_bit(patch):
+    def sync_for_cpu(port, offset, size):
+        port.memory[offset] ^= 1
+
+    patch.setattr(SimPort, "sync_for_cpu", sync_for_cpu)
+
+
+def silence_the_bus(patch):
+    write = SimPort.write
+
+    def write_in_silence(port, offset, value):
+        if offset == Register.CONTROL:
+            port.simulator.silence(bool(Control.unpack(value).start))
+        write(port, offset, value)
+
+    patch.setattr(SimPort, "write", write_in_silence)
+
+
+@pytest.mark.parametrize(
+    ("fault", "command", "status", "problem"),
+    [(flip_a_result_bit, "verify", 1, "sample 0, element"), (silence_the_bus, "run", 2, "DDR")],
+)
+def test_a_replay_shows_a_fault_for_as_long_as_it_lasts(fault, command, status, problem):
+    with pytest.MonkeyPatch.context() as patch:
+        fault(patch)
+        first = xnorite(command, demo.MODEL, PICTURE, "--save-replay", "saved", status=status)
+        assert problem in first.out + first.err and "xnorite replay saved" in first.err
+        assert xnorite("replay", "saved", status=1).out.count(problem) == 2
+    out = xnorite("replay", "saved").out
+    assert out.count(problem) == 1 and "bit for bit" in out
+    os.rename("saved", "saved.xnr")
+    assert "not a valid compiled model" in xnorite("check", "saved.xnr", status=2).err
+
+
+def test_the_profile_accounts_for_every_cycle_over_several_launches(shared, sim):
+    model = host.load(shared / "larq/models/fmnist_residual.tflite", 127.5, 127.5)
+    found = profile.measure(model, inputs.random_pixels(model, 1), 1200)
+    assert found.report["launches"] == 2
+    assert found.timeline[-1] == found.total.counters
+    assert found.bands[-1].stop == found.total.cycles == found.report["cycles"]
+    for before, after in zip(found.timeline, found.timeline[1:]):
+        assert all(after[name] >= count for name, count in before.items())
+    assert any("quantise the weights" in line for line in found.advice())
+
+
+def test_the_profile_tells_the_array_from_ddr_and_its_advice_helps(shared):
+    model = host.load(shared / "qonnx/models/cnv_w1a2.onnx.gz")
+    alone, batch = (profile.measure(model, inputs.random_pixels(model, n), 1200) for n in (1, 4))
+    convolution, dense = alone.layers[1], alone.layers[-2]
+    assert (convolution.limit, dense.limit) == ("array", "DDR")
+    assert 0.9 < convolution.share_of_peak <= 1
+    assert any(dense.name in line and "--samples" in line for line in alone.advice())
+    assert batch.layers[-2].cycles / 4 < dense.cycles / 2
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        with open(path, encoding="utf-8") as file:
+            self.feed(file.read())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_self_contained_and_names_stay_text():
+    hostile = '"></title></svg><script src=x onload=y>'
+    proto = onnx.load_from_string(gzip.decompress(demo.MODEL.read_bytes()))
+    for node in proto.graph.node:
+        node.name += hostile
+    onnx.save(proto, "<img src=x>.onnx")
+    xnorite("profile", "<img src=x>.onnx", "--html", "p.html", "--report", "r.json")
+    page = Page("p.html")
+    assert page.tags.count("svg") == 2 and hostile in page.text
+    assert not {"script", "img", "link"} & set(page.tags)
+    assert not {"src", "href", "onload"} & page.attributes
+    assert all(
+        f"{n:,}" in page.text for row in read_json("r.json")["layers"] if (n := row["cycles"])
+    )
+
+
+def test_an_unknown_layer_lists_the_choices():
+    err = xnorite("profile", demo.MODEL, "--vcd", "w.vcd", "--layer", "nope", status=2).err
+    assert "conv2" in err and not os.listdir()
+
+
+def recorded_cycles(path):
+    with open(path) as file:
+        times = [int(line[1:]) for line in file if line.startswith("#")]
+    return (times[-1] - times[0]) // 10 + 1
+
+
+@pytest.mark.long
+def test_waveforms_cover_the_chosen_cycles(sim, tmp_path):
+    """They need a second build of the simulator."""
+    xnorite("profile", demo.MODEL, "--vcd", "w.vcd", "--layer", "conv3", "--report", "r.json")
+    [layer] = [layer for layer in read_json("r.json")["layers"] if layer["name"] == "conv3"]
+    assert recorded_cycles("w.vcd") == layer["cycles"]
+
+    model = host.load(demo.MODEL)
+    replay.save(tmp_path / "saved", sim, model, inputs.random_pixels(model, 1), "a test")
+    xnorite("replay", "saved", "--vcd", "r.vcd", "--cycles", 100, 400, "--stress", 1)
+    assert recorded_cycles("r.vcd") == 300
