@@ -107,12 +107,14 @@ def test_the_bus_is_drained_at_close_and_at_exit(tmp_path, ending):
 import atexit, pathlib, sys, pytest
 atexit.register(lambda: print(board.status.busy, board.status.fault))  # the first runs last
 import host
-from sim_tests.system.test_board import Register, StandInBoard, W, X
+from hw.registers import Control, Register
+from sim_tests.system.test_board import StandInBoard, W, X
 board = StandInBoard(pathlib.Path(sys.argv[1]), pytest.MonkeyPatch())
 device = host.open_device("board")
 device.conv2d(X, W)
+board.rtl.write(Register.CONTROL, Control(acknowledge=1).pack())
 device._port.arm_interrupt()
-device._port.write(Register.CONTROL, 1)
+board.rtl.write(Register.CONTROL, Control(start=1).pack())
 board.rtl.run(300)
 assert board.status.busy
 {ending}
