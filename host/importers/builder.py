@@ -127,8 +127,11 @@ class Builder:
         if y.whole:
             source = Variable.of_map(y.tensor, self.shapes[y.tensor], self.budget)
             for axes in permutations(range(3)):
-                shape = tuple(source.shape[axis] for axis in axes)
-                if y.reshape(shape, self.budget).arranged_like(source.transpose(axes)):
+                order = source.transpose(axes)
+                # A reshape into the wrong order is costly, and a glance rules those out.
+                if y.glance() != order.glance():
+                    continue
+                if y.reshape(order.shape, self.budget).arranged_like(order):
                     return y.tensor, axes
         y = y.reshape(y.shape or (1,), self.budget)
         if self.channel_axis(y) == 1 and y.shape[0] == 1:

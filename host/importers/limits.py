@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import time
 
 from host.errors import XnoriteError
 from host.graph import Shape
 
 FILE_BYTES = 512 << 20
 GZIP_RATIO = 200
-GZIP_FREE_BYTES = 16 << 20
+GZIP_FREE_BYTES = 8 << 20
 """A packed file may grow to this size, whatever its ratio."""
 OPERATORS = 20_000
 CONNECTIONS = 100_000
@@ -20,6 +21,9 @@ LAYER_OPERATIONS = 1 << 42
 FOLDED_VALUES = 1 << 25
 FOLDED_VALUES_PER_BYTE = 24
 """One byte of a file can hold eight weights, which are copied while they are arranged."""
+SECONDS = 10
+SECONDS_PER_MEGABYTE = 1
+"""Of processor time. A backstop for work that the other limits miss."""
 
 
 class TooLarge(XnoriteError):
@@ -41,6 +45,18 @@ def check_shape(shape: Shape) -> None:
 def check_count(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise TooLarge(f"{count:,} {what} are too many; the limit is {limit:,}")
+
+
+class Deadline:
+    def __init__(self, file_bytes: int) -> None:
+        self._seconds = SECONDS + SECONDS_PER_MEGABYTE * (file_bytes >> 20)
+        self._end = time.thread_time() + self._seconds
+
+    def check(self) -> None:
+        if time.thread_time() > self._end:
+            raise TooLarge(
+                f"reading it takes over {self._seconds} seconds, the limit for a file of this size"
+            )
 
 
 class Budget:

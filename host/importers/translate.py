@@ -85,12 +85,13 @@ def translate(source: Source, file_bytes: int) -> g.Graph:
     operators = _needed_in_order(source)
     read = {*source.outputs, *(tensor for op in operators for tensor in op.inputs)}
     source = replace(source, inputs=[i for i in source.inputs if i.tensor in read] or source.inputs)
-    graphs, errors = [], []
+    graphs, errors, deadline = [], [], limits.Deadline(file_bytes)
     # Files do not say which axis of the input holds the channels. The right one is that which
     # lets the first layer read the input as it lies; a wrong one may even run out of budget.
     for channel_axis in _channel_axes(source):
         try:
-            graphs.append(_Translation(source, file_bytes).run(operators, read, channel_axis))
+            translation = _Translation(source, limits.Budget(file_bytes), deadline)
+            graphs.append(translation.run(operators, read, channel_axis))
         except XnoriteError as error:
             errors.append(str(error))
             continue
@@ -164,10 +165,9 @@ def _needed_in_order(source: Source) -> list[Operator]:
 
 
 class _Translation:
-    def __init__(self, source: Source, file_bytes: int) -> None:
-        self._source = source
+    def __init__(self, source: Source, budget: limits.Budget, deadline: limits.Deadline) -> None:
+        self._source, self._deadline = source, deadline
         batch = next(iter(source.inputs[0].shape), None) or 1
-        budget = limits.Budget(file_bytes)
         self._builder = Builder(budget, batch=batch, channels_first=source.channels_first)
         self._report = _Report()
         self._values: dict[str, Value] = {}
@@ -219,6 +219,7 @@ class _Translation:
         guessing = bool(self._guessed.intersection(op.inputs))
         results: Sequence[Value | None] = ()
         try:
+            self._deadline.check()
             results = self._results(op, inputs)
         except Unsupported as problem:
             self._report.add(f"{op.kind}: {problem}", op.name)

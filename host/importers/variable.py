@@ -54,6 +54,11 @@ class Variable:
         pairs = zip(self.coordinates, other.coordinates)
         return self.shape == other.shape and all(np.array_equal(a, b) for a, b in pairs)
 
+    def glance(self) -> list[list[int]]:
+        """The coordinates of a few elements, picked by their flat indices."""
+        picks = np.unique(np.geomspace(1, self.size, 64).astype(np.int64) - 1)
+        return [np.broadcast_to(c, self.shape).flat[picks].tolist() for c in self.coordinates]
+
     def transpose(self, axes: Sequence[int]) -> Variable:
         coordinates = tuple(c.transpose(axes) for c in self.coordinates)
         return replace(self, shape=tuple(self.shape[a] for a in axes), coordinates=coordinates)

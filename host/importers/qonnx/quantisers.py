@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from host import graph as g
-from host.importers import elementwise, shaping
+from host.importers import elementwise, layers, shaping
 from host.importers.builder import Builder
 from host.importers.elementwise import chain, clip, rounded
 from host.importers.problems import Unsupported, choose, require
@@ -108,6 +108,18 @@ def _multi_threshold(b: Builder, a: Attributes, x: Value, thresholds: Value) -> 
     return chain(b, x, ("mul", a.number("out_scale", 1)), ("add", a.number("out_bias", 0)))
 
 
+def _quant_avg_pool(b: Builder, a: Attributes, x: Value) -> Value:
+    """FINN's form of an average and a Trunc: a sum of integers, shifted right."""
+    size, stride, bits = a.integer("kernel"), a.integer("stride"), a.integer("ibits")
+    require(1 <= bits <= 64, "its bit width is not within 1..64")
+    axis = choose("the layout", a.get("data_layout", "NCHW"), {"NCHW": 1, "NHWC": -1})
+    sums = layers.pool(
+        b, x, "sum", layers.Window((size, size), (stride, stride)), channel_axis=axis
+    )
+    shift = max(((2**bits - 1) * size**2).bit_length() - a.integer("obits"), 0)
+    return rounded(b, chain(b, rounded(b, sums, "half_even"), ("div", 2.0**shift)), "floor")
+
+
 def _linear_parameters(
     a: Attributes, x: Value, scale: Value, zero: Value | None
 ) -> tuple[Array, Array]:
@@ -148,6 +160,7 @@ CUSTOM: dict[str, Handler] = {
     "BipolarQuant": _bipolar_quant,
     "Trunc": _trunc,
     "MultiThreshold": _multi_threshold,
+    "QuantAvgPool2d": _quant_avg_pool,
 }
 STANDARD: dict[str, Handler] = {
     "QuantizeLinear": _quantize_linear,

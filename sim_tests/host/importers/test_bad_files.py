@@ -123,6 +123,14 @@ def test_declared_input_shapes(kind, shape, message, tmp_path):
     assert message in refusal(write(tmp_path, f"m{kind.SUFFIX}", model.bytes()))
 
 
+def test_slow_work_meets_the_deadline(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SECONDS", 0.2)
+    model = Onnx((1, 1))
+    zeros = model.ConstantOfShape([1 << 24])
+    model.Sum(*(model.Quant("x", zeros, 0.0, 2.0, signed=1, narrow=0) for _ in range(2000)))
+    assert "takes over 0.2 seconds" in refusal(write(tmp_path, "m.onnx", model.bytes()))
+
+
 def test_every_problem_comes_in_one_report(tmp_path):
     model = Onnx((1, 2, "height", 4))
     x = model.Erf(model.Conv(model.Erf("x"), normal(2, 9, 1, 1)))

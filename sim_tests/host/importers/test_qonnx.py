@@ -315,6 +315,19 @@ def test_a_full_hd_map_is_rearranged_without_being_written_out(tmp_path):
     assert kinds(load(model, tmp_path)) == ["SpaceToDepth", "Select", "Clip", "Upsample"]
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 3, 1], [0, 3, 2, 1]])
+def test_a_full_hd_map_can_be_the_output(order, tmp_path):
+    model = Onnx((1, 3, 1080, 1920))
+    model.Transpose(model.Conv("x", normal(128, 3, 1, 1)), perm=order)
+    assert kinds(load(model, tmp_path)) == ["Conv"]
+
+
+def test_quant_avg_pool_shifts_the_sum(tmp_path):
+    model, x = Onnx((1, 1, 2, 4)), np.array([[[[7, 7, -1, 0], [7, 2, 0, 0]]]], np.float32)
+    model.QuantAvgPool2d("x", kernel=2, stride=2, ibits=4, obits=3, signed=1)
+    np.testing.assert_array_equal(output(load(model, tmp_path), x), [[[[23 >> 3, -1 >> 3]]]])
+
+
 def test_nodes_out_of_order_and_unused_ones_do_no_harm(tmp_path):
     model = Onnx((1, 3))
     model.Einsum("x")
