@@ -9,7 +9,7 @@ from host.finetune.grid import Grid
 
 _DECAYS = (0.9, 0.999)
 _BINARY_REACH = 4
-"""A binary weight's shadow starts one step from zero, and may settle this many steps from it."""
+"""How many steps from zero a binary weight's shadow may settle."""
 
 
 class Parameter:
@@ -18,6 +18,9 @@ class Parameter:
         self.value, self.grid = value, grid
         self.gradient = np.zeros_like(value)
         self._shadow, self._pace = value.copy(), pace
+        if grid and grid.binary:
+            # Shadows that all start a step from zero would not flip at all in a short run.
+            self._shadow *= 2 - 2 * np.random.default_rng(0).random(value.shape, np.float32) ** 2
         self._mean, self._square = np.zeros_like(value), np.zeros_like(value)
         self._updates = 0
 

@@ -13,7 +13,7 @@ import numpy as np
 from host import graph as g
 from host.errors import XnoriteError
 from host.evaluate import Array
-from host.finetune import parts
+from host.finetune import parts, statistics
 from host.finetune.data import Data, gathered
 from host.finetune.document import Document, Field
 from host.finetune.tail import Tail, trained_fields
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 Progress = Callable[[float], None]
 """Takes the share of the work that is done."""
 
-_STATISTICS = ("mean", "variance")
 _STATISTICS_SAMPLES = 1024
 _VALUES_AT_ONCE = 1 << 22
 _SAMPLES_AT_ONCE = 256
@@ -52,12 +51,13 @@ class Tuner:
 
         self._first = Field.of(retrained[0], "weights")
         needed = [Field.of(node, "weights") for node in retrained]
-        needed += [Field.of(node, name) for node in norms for name in _STATISTICS]
+        needed += [Field.of(node, name) for node in norms for name in statistics.fields(node)]
         wanted = trained_fields(parts.tail(graph, retrained[0]), retrained)
-        self._fields = self._document.claim(dict.fromkeys(needed + wanted))
+        claimed = self._document.claim(dict.fromkeys(needed + wanted))
+        self._fields = {f for f in claimed if f in wanted or f.name in statistics.MEASURED}
         for field in needed:
-            if field not in self._fields:
-                hint = "; --keep-statistics leaves it alone" if field.name in _STATISTICS else ""
+            if field not in claimed:
+                hint = "; --keep-statistics leaves it alone" if field.kind is g.BatchNorm else ""
                 raise XnoriteError(
                     f"{path}: cannot tell where the file stores the {field.name} of "
                     f"'{field.node}'{hint}"
@@ -80,23 +80,15 @@ class Tuner:
         data = replace(data, chosen=np.sort(rng.permutation(data.chosen)[:_STATISTICS_SAMPLES]))
         for done, name in enumerate(self.refreshed):
             graph = self._document.graph()
-            mean, variance = (Field(name, g.BatchNorm, field) for field in _STATISTICS)
-            node = mean.find(graph.nodes)
+            node = Field(name, g.BatchNorm, "mean").find(graph.nodes)
             assert isinstance(node, g.BatchNorm)
 
             def advance(share: float, done: int = done) -> None:
                 progress((done + share) / len(self.refreshed))
 
-            moments = []
-            for x in self._run(device, graph, node.inputs[0], data, advance):
-                x = x.reshape(-1, x.shape[3]).astype(np.float64)
-                moments.append([np.full(x.shape[1], len(x)), x.sum(0), np.square(x).sum(0)])
-            count, total, squares = np.sum(moments, axis=0)
-            spread = squares / count - np.square(total / count)
-            self._document.write(mean, total / count)
-            # A channel that never varied would blow up the first difference that it meets.
-            varied = spread > 1e-9 * squares / count
-            self._document.write(variance, np.where(varied, spread, node.variance))
+            inputs = self._run(device, graph, node.inputs[0], data, advance)
+            for field, values in statistics.refreshed(node, inputs).items():
+                self._document.write(Field.of(node, field), values)
 
     def prepare(self, device: Device, data: Data, progress: Progress) -> None:
         """Runs the frozen layers, and keeps their output for every epoch."""

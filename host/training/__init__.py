@@ -3,7 +3,7 @@
 Maps are NHWC and kernels OHWI. `stride` is a number or (height, width), and `padding` a number or
 (top, bottom, left, right). `table[i][o]` says whether input channel i feeds output channel o.
 
-On a device, `x` holds whole numbers that span at most 256 values and `w` whole numbers within
+On a device, `x` holds whole numbers of up to 8 bits, signed or not, and `w` whole numbers within
 -255..255. The array is at its fastest with 2-bit inputs and ±1 weights.
 """
 
@@ -42,7 +42,7 @@ def conv2d_forward(
         bias = _shaped("bias", bias, "O", (len(w),))
     products = products_on(device)
     w = products.weights(np.where(_connected(table, w), w, 0))
-    y = products.conv2d(products.inputs(x, padded=any(padding)), w, stride, padding)
+    y = products.conv2d(products.inputs(x), w, stride, padding)
     if bias is None:
         return y
     return (y + bias).astype(np.float32) if bias.dtype.kind == "f" else y + bias.astype(y.dtype)
@@ -69,7 +69,7 @@ def conv2d_backward(
     dy = _shaped("dy", dy, "NHWC", (len(x), *size, len(w)))
     connected = _connected(table, w)
     products = products_on(device)
-    x = products.inputs(x, padded=any(padding))
+    x = products.inputs(x)
     w = products.weights(np.where(connected, w, 0))
     dy, scale = products.gradients(dy)
 

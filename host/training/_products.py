@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 _GRADIENT = np.iinfo(np.int8)
-_INPUT = np.iinfo(np.int16)
 _LONGEST_SUM = 4096
 """Terms that the array adds up in one call. With 8-bit operands, they stay within int32."""
 _WIDEST_MAP = 1024
@@ -28,7 +27,7 @@ _ON_THE_HOST = "device=None computes in float32"
 class OnHost:
     SUMS = np.float32
 
-    def inputs(self, x: Array, padded: bool) -> Array:
+    def inputs(self, x: Array) -> Array:
         return x.astype(np.float32, copy=False)
 
     def weights(self, w: Array) -> Array:
@@ -50,15 +49,11 @@ class OnArray:
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def inputs(self, x: Array, padded: bool) -> Array:
-        x = _whole("x", x, _INPUT.min, _INPUT.max)
-        low, high = int(x.min()), int(x.max())
-        if padded:
-            low, high = min(low, 0), max(high, 0)
-        if high - low > NARROW_SPAN:
+    def inputs(self, x: Array) -> Array:
+        x = _whole("x", x, -NARROW_SPAN, NARROW_SPAN)
+        if int(x.max()) - int(x.min()) > NARROW_SPAN:
             raise XnoriteError(
-                f"x spans {low}..{high}{', padding included' if padded else ''}, but the array "
-                f"takes at most {NARROW_SPAN + 1} values; {_ON_THE_HOST}"
+                f"x spans {x.min()}..{x.max()}, more than the array's 8 bits; {_ON_THE_HOST}"
             )
         return x
 

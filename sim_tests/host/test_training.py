@@ -159,8 +159,8 @@ def test_backward_pass_meets_its_cycle_target(sim):
     [
         ({"x": np.full((1, 4, 4, 2), 0.5)}, "x must hold whole numbers .* holds 0.5"),
         ({"x": np.full((1, 4, 4, 2), np.nan)}, "holds nan"),
-        ({"x": np.arange(32).reshape(1, 4, 4, 2) * 10}, r"x spans 0\.\.310"),
-        ({"x": np.full((1, 2, 2, 2), 300), "padding": 1}, "padding included"),
+        ({"x": np.arange(32).reshape(1, 4, 4, 2) * 10 - 99}, r"x spans -99\.\.211"),
+        ({"x": np.full((1, 4, 4, 2), 300)}, "holds 300"),
         ({"x": np.ones((4, 4, 2))}, "axes NHWC"),
         ({"x": np.ones((1, 4, 4, 5))}, "has 5 channels"),
         ({"x": [["a"]]}, "real numbers"),
