@@ -59,6 +59,10 @@ class Layer(HostOp):
     def compute(self, *inputs: Array) -> Array:
         if self.whole:
             return evaluate.apply(self.node, *inputs, dtype=np.float64).astype(np.int32, order="C")
+        if isinstance(self.node, (g.Conv, g.Pool, g.Softmax)):
+            # The order of float sums follows the array's shape, and must not follow the batch.
+            samples = np.ascontiguousarray(inputs[0])[:, None]
+            return np.concatenate([evaluate.apply(self.node, sample) for sample in samples])
         return evaluate.apply(self.node, *inputs)
 
 

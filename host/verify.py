@@ -115,15 +115,21 @@ class Verification:
 
 def verify(model: Model, x: Any, device: Any = None, first_sample: int = 0) -> Verification:
     """Holds every tensor of `x` at once. With no device, it compares with float alone."""
-    network, x = model._prepare(x)
-    values = reference.run(network, x, keep=True)
-    findings = _Findings(network, len(x), first_sample)
+    network, samples = model._prepare(x)
+    values = reference.run(network, samples, keep=True)
+    findings = _Findings(network, len(samples), first_sample)
     if model._graph is not None:
         folded = next(fold for fold in model._folds.values() if fold.network is network)
         with np.errstate(all="ignore"):
             _against_float(model._graph, folded, values, findings)
     if device is not None:
-        _against_device(network, values, device._trace(network, x), findings)
+        found, expected = device.run(model, x).output, values[network.output]
+        _against_device(network, values, device._trace(network, samples), findings)
+        # A trace stores every map, so an ordinary run has other commands, and can fail alone.
+        wrong, last = (found != expected) & ~np.isnan(expected), network.ops[-1].name
+        if "device_fault" not in findings.first and wrong.any():
+            faults = findings.count("device_fault", last, wrong, expected, found)
+            findings.add(Layer(last, device_checked=True, device_faults=faults))
     return Verification(tuple(findings.layers.values()), model._graph is not None, **findings.first)
 
 

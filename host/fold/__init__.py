@@ -37,6 +37,7 @@ def fold(graph: Graph, signature: Signature, pixels: bool) -> Folded:
     normalise = source.normalisation(graph, signature)
     b = Builder(Survey(reorder.steps_first(graph), normalise, pixels))
     values: dict[str, Value] = {}
+    last_reader = {name: node for node in b.survey.graph.nodes for name in node.inputs}
     for node in b.survey.graph.nodes:
         b.layer = node.name
         with np.errstate(all="ignore"):
@@ -49,6 +50,7 @@ def fold(graph: Graph, signature: Signature, pixels: bool) -> Folded:
                 value = lower.shared(b, value)
         if not value.steps or value.steps[-1] is not node:
             b.witnesses.append(value)
+        values = {name: kept for name, kept in values.items() if last_reader[name] is not node}
         values[node.output] = value
 
     network = _assemble(b, values[graph.output].tensor)

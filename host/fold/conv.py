@@ -162,6 +162,14 @@ def _marked(b: Builder, node: g.Conv, grid: Grid, value: Value) -> list[Value]:
     return [Value.of(_conv(b, node, x, marked.whole, pad), scale, offset)]
 
 
+def _pads(low: int, high: int) -> range:
+    """Padding codes with which a tensor stays narrow, whichever of them its readers use."""
+    if max(high, 0) - min(low, 0) <= net.NARROW_SPAN:
+        low, high = min(low, 0), max(high, 0)
+    first = low - (net.NARROW_SPAN - (high - low)) // 2
+    return range(first, first + net.NARROW_SPAN + 1)
+
+
 def _classes(b: Builder, node: g.Conv, grid: Grid, value: Value) -> list[Value]:
     """The parts for a narrow input, or none if it is too irregular."""
     x, codes = value.tensor, _pad_codes(node, value)
@@ -175,14 +183,13 @@ def _classes(b: Builder, node: g.Conv, grid: Grid, value: Value) -> list[Value]:
         return []
 
     whole, unit = scaled or grid
-    parts = []
-    for scale, code in classes:
+    pads, parts = _pads(low, high), []
+    for scale, code in classes.tolist():
         weights = whole * _per_weight(node, (scales == scale) & (codes == code))
-        pad = int(np.clip(np.floor(code), high - net.NARROW_SPAN, low + net.NARROW_SPAN))
-        if not any(node.padding) or pad == code:
+        if not any(node.padding) or (code.is_integer() and int(code) in pads):
             shares = {int(code): 1.0}
         else:
-            pad = min(pad, low + net.NARROW_SPAN - 1)
+            pad = int(np.clip(np.floor(code), pads[0], pads[-2]))
             shares = {pad: pad + 1 - code, pad + 1: code - pad}
         for pad, share in shares.items():
             parts.append(Value.of(_conv(b, node, x, weights, pad), unit * scale * share))
