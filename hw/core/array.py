@@ -10,7 +10,7 @@ from hw import isa
 from hw.config import Config
 from hw.core import layouts
 from hw.lib import bitslice
-from hw.lib.streams import delay
+from hw.lib.streams import delay, join
 
 TAP_PAIR = data.ArrayLayout(layouts.QWORD, 2)
 WEIGHT_LAG = 1
@@ -40,7 +40,7 @@ class Row(wiring.Component):
     """
 
     codes: Any
-    weights: Signal
+    weights: Any
     step: Signal
     carry: Signal
     last: Signal
@@ -51,11 +51,11 @@ class Row(wiring.Component):
         super().__init__(
             {
                 "codes": In(TAP_PAIR),
-                "weights": In(config.num_pe * layouts.QWORD),
+                "weights": layouts.ring_word(config).flip(),
                 "step": In(1),
                 "carry": In(2),
                 "last": In(1),
-                "sums": Out(layouts.sums(config)),
+                "sums": layouts.sums(config),
             }
         )
 
@@ -91,7 +91,7 @@ class Row(wiring.Component):
         alike = [bitslice.register(m, plane) for plane in bitslice.add_two_bit(a, b)]
         unlike = [bitslice.register(m, plane) for plane in bitslice.add_two_bit(a, [~b[0], ~b[1]])]
         columns: bitslice.Columns = [[], [], []]
-        fields = [self.weights[start : start + count] for start in range(0, 2 * count**2, count)]
+        fields = layouts.fields(self.weights, count)
         for lane in range(count):
             negate, differ = (fields[2 * lane + i] for i in (0, 1))
             for column, plus, minus in zip(columns, alike, unlike):
@@ -105,7 +105,7 @@ class Array(wiring.Component):
 
     codes: Any
     pace: Any
-    weights: Signal
+    weights: Any
     sums: Any
     done: Any
 
@@ -115,8 +115,8 @@ class Array(wiring.Component):
             {
                 "codes": In(TAP_PAIR).array(config.rows),
                 "pace": In(layouts.pace(config)),
-                "weights": In(config.num_pe * layouts.QWORD),
-                "sums": Out(layouts.sums(config)).array(config.rows),
+                "weights": layouts.ring_word(config).flip(),
+                "sums": layouts.sums(config).array(config.rows),
                 "done": Out(layouts.flow(layouts.group_marks(config))),
             }
         )
@@ -127,11 +127,11 @@ class Array(wiring.Component):
             m.submodules[f"row{index}"] = row = Row(self._config)
             m.d.comb += [
                 row.codes.eq(codes),
-                row.weights.eq(self.weights),
+                *join(row.weights, self.weights),
                 row.step.eq(self.pace.step),
                 row.carry.eq(self.pace.carry),
                 row.last.eq(self.pace.last),
-                sums.eq(row.sums),
+                *join(sums, row.sums),
             ]
         early = latency(self._config) - DONE_LEAD
         m.d.comb += [

@@ -25,7 +25,7 @@ from hw.core.supervisor import Supervisor
 from hw.core.walk import Walk
 from hw.core.weights import WeightRing
 from hw.lib import avalon
-from hw.lib.streams import delay, fires
+from hw.lib.streams import delay, fires, join
 
 
 class Core(wiring.Component):
@@ -53,17 +53,18 @@ class Core(wiring.Component):
         m.submodules.monitor = monitor = Monitor()
         m.submodules.dma = dma = Dma()
 
+        halt = Signal(init=1)
+        m.d.sync += halt.eq(supervisor.halt)
+
         def unit(name: str, component: Any) -> Any:
             """Adds a unit that is held in reset outside a run."""
-            halt = Signal(init=1, name=f"{name}_halt")
-            m.d.sync += halt.eq(supervisor.halt)
             m.submodules[name] = ResetInserter(halt)(component)
             return component
 
         arbiter = unit("arbiter", Arbiter())
         fetch = unit("fetch", Fetch())
         load = unit("load", Load())
-        weights = unit("weights", WeightRing(config))
+        weights = unit("weight_ring", WeightRing(config))
         walk = unit("walk", Walk(config))
         buffer = unit("features", features.FeatureBuffer(config))
         pes = unit("array", array.Array(config))
@@ -101,10 +102,10 @@ class Core(wiring.Component):
             weights.address.eq(walk.weight_address),
             buffer.window.eq(walk.window),
             pes.pace.eq(pace),
-            pes.weights.eq(weights.word),
-            *(sink.eq(source) for sink, source in zip(pes.codes, buffer.codes)),
-            *(sink.eq(source) for sink, source in zip(finish.sums, pes.sums)),
-            finish.weights.eq(weights.word),
+            *join(pes.weights, weights.word),
+            *join(pes.codes, buffer.codes),
+            *join(finish.sums, pes.sums),
+            *join(finish.weights, weights.word),
             finish.take_channels.eq(delay(m, pace.channels, array.WEIGHT_LAG)),
             fetch.list_address.eq(register_file.list_address),
             fetch.list_length.eq(register_file.list_length),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -94,7 +94,7 @@ class FeatureBuffer(wiring.Component):
 
     def _lane_mask(self, m: Module, tap: Any) -> Value:
         lanes = delay(m, tap.lanes, LATENCY - 2)
-        return delay(m, Cat(lanes > lane for lane in range(isa.QWORD_LANES)), 1)
+        return delay(m, ~(Const(-1, isa.QWORD_LANES) << lanes)[: isa.QWORD_LANES], 1)
 
     def _is_padding(self, m: Module, pixel: Any, tap: Any) -> Value:
         """Two cycles late. A negative coordinate reads as a large one."""

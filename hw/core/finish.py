@@ -9,8 +9,9 @@ from amaranth.lib.wiring import In, Out
 from hw import isa
 from hw.config import Config
 from hw.core import array, layouts
+from hw.lib import bitslice
 from hw.lib.ram import Ram
-from hw.lib.streams import Queue, delay
+from hw.lib.streams import Queue, delay, join
 
 QUEUE_DEPTH = 256
 _PIXEL = data.StructLayout(
@@ -31,7 +32,7 @@ class Finish(wiring.Component):
 
     sums: Any
     done: Any
-    weights: Signal
+    weights: Any
     take_channels: Signal
     room: Signal
     results: Any
@@ -40,9 +41,9 @@ class Finish(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "sums": In(layouts.sums(config)).array(config.rows),
+                "sums": layouts.sums(config).flip().array(config.rows),
                 "done": In(layouts.flow(layouts.group_marks(config))),
-                "weights": In(config.num_pe * layouts.QWORD),
+                "weights": layouts.ring_word(config).flip(),
                 "take_channels": In(1),
                 "room": Out(1),
                 "results": Out(stream.Signature(layouts.BEAT)),
@@ -63,9 +64,11 @@ class Finish(wiring.Component):
         for _ in range(5):
             pixel.append(delay(m, pixel[-1], 1, reset_less=False))
 
-        coming = Signal(data.ArrayLayout(layouts.of(isa.Channel), config.num_pe), reset_less=True)
+        coming = [
+            Signal(layouts.of(isa.Channel), reset_less=True, name="next") for _ in self.sums[0]
+        ]
         with m.If(self.take_channels):
-            m.d.sync += coming.eq(self.weights)
+            m.d.sync += join(coming, layouts.fields(self.weights, layouts.QWORD))
 
         def current(field: str, stage: int) -> list[Value]:
             """A field of every channel, for the block of the pixel at `stage`."""
@@ -123,22 +126,21 @@ class Finish(wiring.Component):
         self, m: Module, row: Value, index: Value, pixel: list[Any], biases: list[Value]
     ) -> list[Value]:
         """Each channel's whole sum at stage 3, where it holds until the next pixel's."""
-        count = self._config.num_pe
-        m.submodules.kept = kept = Ram(count * isa.SUM_BITS, self._config.partial_pixels)
-        chosen = Signal(layouts.sums(self._config), reset_less=True)
-        m.d.sync += chosen.eq(Array(Value.cast(sums) for sums in self.sums)[delay(m, row, 1)])
-        totals = [Signal(isa.SUM_BITS, reset_less=True, name="total") for _ in range(count)]
-        with m.If(pixel[2].real):
-            for pe, total in enumerate(totals):
-                start = Mux(pixel[2].resume, kept.data.word_select(pe, len(total)), biases[pe])
-                m.d.sync += total.eq(start + chosen[pe][: isa.ACCUMULATOR_BITS])
-        m.d.comb += [
-            kept.address.eq(index),
-            kept.write.eq(pixel[3].real),
-            kept.write_address.eq(delay(m, index, 3)),
-            kept.write_data.eq(Cat(totals)),
-        ]
-        return list(totals)
+        totals, row, written = [], delay(m, row, 1), delay(m, index, 3)
+        for pe, bias in enumerate(biases):
+            m.submodules[f"kept{pe}"] = kept = Ram(isa.SUM_BITS, self._config.partial_pixels)
+            term = delay(m, Array(sums[pe] for sums in self.sums)[row], 1)
+            total = Signal(isa.SUM_BITS, reset_less=True)
+            start = Mux(pixel[2].resume, kept.data, bias)
+            m.d.sync += total.eq(Mux(pixel[2].real, start + term, total))
+            m.d.comb += [
+                kept.address.eq(index),
+                kept.write.eq(pixel[3].real),
+                kept.write_address.eq(written),
+                kept.write_data.eq(total),
+            ]
+            totals.append(total)
+        return totals
 
     def _serialise(self, m: Module, totals: list[Value], pixel: Any) -> tuple[Value, Value]:
         """(beat, valid), at stage 5 for a pixel's first beat."""
@@ -163,9 +165,9 @@ class Finish(wiring.Component):
             distance = Mux(negative, under, over)
             magnitude = Mux(negative, ~total, total)
             beyond = ~distance.all() & (magnitude[size:].any() | (magnitude[:size] >= distance))
-            low.append(beyond ^ negative)
+            low.append(delay(m, beyond ^ negative, 1))
             high.append(~negative)
-        return delay(m, Cat(low), 1), delay(m, Cat(high), 1)
+        return bitslice.name(m, Cat(low)), delay(m, Cat(high), 1)
 
     def _pool(self, m: Module, codes: tuple[Value, Value], pixel: Any) -> tuple[Value, Value]:
         """The running maximum over a window's pixels, at stage 5."""

@@ -1,8 +1,10 @@
 """The gateware's view of `hw.isa`, and what the units send each other."""
 
-from amaranth import ShapeLike
+from collections.abc import Sequence
+
+from amaranth import ShapeLike, Value
 from amaranth.lib import data, stream
-from amaranth.lib.wiring import In, Out, Signature
+from amaranth.lib.wiring import In, Member, Out, Signature
 
 from hw import isa
 from hw.config import Config
@@ -85,6 +87,18 @@ def pace(config: Config) -> data.StructLayout:
     )
 
 
-def sums(config: Config) -> data.ArrayLayout:
-    """One pixel's accumulators, each in 32 bits so that a simulator needs no shifts."""
-    return data.ArrayLayout(32, config.num_pe)
+# A simulator slows down on very wide signals, so these two are lists of narrow ones.
+
+
+def ring_word(config: Config) -> Member:
+    return Out(BEAT).array(config.weight_beats)
+
+
+def sums(config: Config) -> Member:
+    """One pixel's accumulators."""
+    return Out(isa.ACCUMULATOR_BITS).array(config.num_pe)
+
+
+def fields(word: Sequence[Value], width: int) -> list[Value]:
+    """A `ring_word`, cut into pieces."""
+    return [beat[start : start + width] for beat in word for start in range(0, BEAT, width)]

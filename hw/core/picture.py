@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,6 +11,7 @@ from hw.core import layouts
 
 PIXEL_BITS = 8 * isa.PICTURE_PIXEL_BYTES
 BEAT_PIXELS = layouts.BEAT // PIXEL_BITS
+_STARTS = range(0, layouts.BEAT, PIXEL_BITS)
 BEAT_QWORDS = BEAT_PIXELS * isa.PICTURE_DIGITS
 """Qwords that one beat of a picture becomes."""
 PARCEL = data.StructLayout({"write": layouts.LOCAL_WRITE, "ends_command": 1})
@@ -27,18 +28,17 @@ class PicturePacker(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        recent = Signal(8 * isa.QWORD_LANES, reset_less=True)
+        # One plane for each bit of the latest bytes.
+        planes = [Signal(isa.QWORD_LANES, reset_less=True) for _ in range(8)]
         pixel, upper, final = Signal(range(BEAT_PIXELS)), Signal(), Signal()
         source, write = self.i.payload, self.o.payload.write
 
-        def digits(lowest: int) -> Any:
-            bits = range(2 * lowest, 2 * lowest + 4)
-            return Cat(recent[bit::8] for bit in bits)
-
         wants_pixel = ~self.o.valid | self.o.ready & upper
         address = Signal.like(write.address, reset_less=True)
+        newest = Signal(PIXEL_BITS)
         m.d.comb += [
-            write.data.eq(Mux(upper, digits(2), digits(0))),
+            newest.eq(Array(source.write.data[i:][:PIXEL_BITS] for i in _STARTS)[pixel]),
+            write.data.eq(Mux(upper, Cat(planes[4:]), Cat(planes[:4]))),
             write.address.eq(address),
             write.mask.eq(0b11),
             self.o.payload.ends_command.eq(final & upper),
@@ -50,7 +50,7 @@ class PicturePacker(wiring.Component):
             m.d.sync += self.o.valid.eq(self.i.valid)
             with m.If(self.i.valid):
                 m.d.sync += [
-                    recent.eq(Cat(source.write.data.word_select(pixel, PIXEL_BITS), recent)),
+                    *(plane.eq(Cat(newest[bit::8], plane)) for bit, plane in enumerate(planes)),
                     pixel.eq(pixel + 1),
                     final.eq(source.ends_command & pixel.all()),
                 ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -85,18 +85,18 @@ class Stairs(wiring.Component):
             with m.If(beat.all()):
                 m.d.sync += pause.eq(-1)
 
-        pixel = Signal(_CODE_BITS * isa.QWORD_LANES, reset_less=True)
+        planes = [Signal(isa.QWORD_LANES, reset_less=True) for _ in range(_CODE_BITS)]
         digit, sending = Signal(range(_MAX_DIGITS)), Signal()
-        planes = Cat(pixel[bit::_CODE_BITS] for bit in range(_CODE_BITS))
         m.d.sync += [
             self.qwords.valid.eq(sending),
-            self.qwords.payload.eq(planes.word_select(digit, layouts.QWORD)),
+            self.qwords.payload.eq(Array(map(Cat, planes[::2], planes[1::2]))[digit]),
             digit.eq(digit + 1),
         ]
         with m.If(digit == c.last_digit):
             m.d.sync += sending.eq(0)
         with m.If(back_valid & back.probe[0]):
-            m.d.sync += pixel.eq(Cat(pixel[_CODES.size :], codes))
+            for bit, plane in enumerate(planes):
+                m.d.sync += plane.eq(Cat(plane[isa.VECTOR_LANES :], *(code[bit] for code in codes)))
             with m.If(back.beat.all()):
                 m.d.sync += [sending.eq(1), digit.eq(0)]
         return m

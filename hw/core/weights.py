@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,7 +10,7 @@ from hw import isa
 from hw.config import Config
 from hw.core import array, features, layouts, walk
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires
+from hw.lib.streams import delay, fires, join
 
 LATENCY = features.LATENCY + array.WEIGHT_LAG
 """Cycles from `address` to `word`."""
@@ -24,7 +24,7 @@ class WeightRing(wiring.Component):
     head: Signal
     tail: Signal
     address: Signal
-    word: Signal
+    word: Any
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -35,7 +35,7 @@ class WeightRing(wiring.Component):
                 "head": Out(walk.ring_position(config)),
                 "tail": In(walk.ring_position(config)),
                 "address": In(range(config.weight_words)),
-                "word": Out(config.num_pe * layouts.QWORD),
+                "word": layouts.ring_word(config),
             }
         )
 
@@ -63,7 +63,7 @@ class WeightRing(wiring.Component):
                 lane.write_data.eq(beat),
                 lane.address.eq(address),
             ]
-        m.d.comb += self.word.eq(Cat(lane.data for lane in lanes))
+        m.d.comb += join(self.word, [lane.data for lane in lanes])
         return m
 
     def _request(self, m: Module) -> None:

@@ -15,6 +15,13 @@ def fires(port: Any) -> Value:
     return port.valid & port.ready
 
 
+def join(sinks: Any, sources: Any) -> list[Any]:
+    """Assigns nested lists of signals, each to each."""
+    if not isinstance(sinks, list):
+        return [sinks.eq(sources)]
+    return [line for pair in zip(sinks, sources, strict=True) for line in join(*pair)]
+
+
 def delay(m: Module, value: _T, cycles: int, *, reset_less: bool = True) -> _T:
     """`value` as it was `cycles` ago. Give flags `reset_less=False`, so that a reset drops them."""
     late: Any = value

@@ -111,6 +111,7 @@ def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
         "hierarchy -top core",
         f"setattr -mod -set keep_hierarchy 1 {row}",
         "proc -norom",
+        "delete t:$meminit_v2",  # all zero, which CXXRTL would spell out word by word
         "flatten -noscopeinfo",
         f"rename -hide {row}/w:*",
         "opt_expr -keepdc",
