@@ -9,6 +9,8 @@ where a value lies within rounding of a quantiser's boundary, either code is rig
 
 from __future__ import annotations
 
+import functools
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -33,6 +35,7 @@ ROUNDING = 1e-5
 _FIXED_POINT = 2.0**-23
 """The same for fixed point, relative to the tensor's static bounds."""
 
+_HELD_VALUES = 1 << 24
 _MIXING = (g.Conv, g.Combine, g.Softmax, g.TopK)
 """The nodes whose results are not bounded by those for the least and the greatest inputs."""
 
@@ -114,7 +117,18 @@ class Verification:
 
 
 def verify(model: Model, x: Any, device: Any = None, first_sample: int = 0) -> Verification:
-    """Holds every tensor of `x` at once. With no device, it compares with float alone."""
+    """With no device, it compares with float alone."""
+    network, samples = model._prepare(x)
+    x = np.reshape(x, samples.shape)
+    step = max(1, _HELD_VALUES // sum(math.prod(each.shape) for each in network.tensors.values()))
+    parts = (
+        _verify(model, x[start : start + step], device, first_sample + start)
+        for start in range(0, len(x), step)
+    )
+    return functools.reduce(Verification.merge, parts)
+
+
+def _verify(model: Model, x: Array, device: Any, first_sample: int) -> Verification:
     network, samples = model._prepare(x)
     values = reference.run(network, samples, keep=True)
     findings = _Findings(network, len(samples), first_sample)
@@ -135,7 +149,7 @@ def verify(model: Model, x: Any, device: Any = None, first_sample: int = 0) -> V
 
 class _Findings:
     def __init__(self, network: net.Network, samples: int, first_sample: int) -> None:
-        sizes = {op.name: int(np.prod(network.tensors[op.output].shape)) for op in network.ops}
+        sizes = {op.name: math.prod(network.tensors[op.output].shape) for op in network.ops}
         self.layers = {name: Layer(name, samples * size) for name, size in sizes.items()}
         self.first: dict[str, Difference] = {}
         self._first_sample = first_sample

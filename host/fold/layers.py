@@ -8,7 +8,7 @@ from dataclasses import replace
 from host import graph as g
 from host import network as net
 from host.fold import conv, fixed, lower, moves, pool
-from host.fold.values import Builder, Obstacle, Value
+from host.fold.values import Addition, Builder, Obstacle, Value
 
 
 def fold(b: Builder, node: g.Node, inputs: list[Value]) -> Value:
@@ -53,7 +53,14 @@ def _combine(b: Builder, node: g.Combine, *values: Value) -> Value:
             factor = (height // down, width // across)
             value = value.moved_to(b.accelerate(net.Upsample, [value.tensor], factor))
         parts.append(value)
-    return fixed.add(b, parts[0], parts[1].affine(-1 if node.operator == "sub" else 1), node.name)
+    total = fixed.add(b, parts[0], parts[1].affine(-1 if node.operator == "sub" else 1), node.name)
+    addends = [lower.quantised(b, value) for value in values]
+    if all(
+        each.single and each.tensor == part.tensor and b.narrow(each)
+        for each, part in zip(addends, parts)
+    ):
+        b.additions.append(Addition(total.terms, node.operator, addends))
+    return total
 
 
 _RULES: dict[type[g.Node], Callable[..., Value]] = {

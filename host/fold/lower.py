@@ -11,7 +11,7 @@ import numpy as np
 
 from host import graph as g
 from host import network as net
-from host.fold import fixed, staircase, steps
+from host.fold import fixed, staircase, steps, ties
 from host.fold.steps import Steps
 from host.fold.values import Builder, Obstacle, Value
 from host.host_ops import Layer, ToFloat, ToInteger
@@ -63,7 +63,7 @@ def quantised(b: Builder, value: Value) -> Value:
         codes = _host_codes(b, start, staircase.INPUT_QUANTISER, b.owner(value.tensor, host=True))
     else:
         try:
-            codes = staircase.codes(b, _monotonic(b, start))
+            codes = ties.corrected(b, start, staircase.codes(b, _monotonic(b, start)))
         except Obstacle as reason:
             name = next(step.name for step in reversed(head) if step.name)
             codes = _host_codes(b, _to_float(b, start, reason, name), reason, name, head)

@@ -74,6 +74,15 @@ class Value:
         return y.reshape(x.shape)
 
 
+class Addition(NamedTuple):
+    """An add or a subtraction of two narrow tensors whose float32 values are known exactly."""
+
+    terms: tuple[Term, ...]
+    """Of the result; the same object for as long as only steps are added to it."""
+    operator: str
+    addends: list[Value]
+
+
 class Obstacle(Exception):
     """Sends the work in hand to the host."""
 
@@ -94,6 +103,7 @@ class Builder:
         self.producers: dict[str, net.Op] = {}
         self.conv_nodes: dict[str, g.Conv] = {}
         """The node that each `Conv`'s output is a part of."""
+        self.additions: list[Addition] = []
         self.lowered: dict[tuple[str, Value], Value] = {}
         self.witnesses: list[Value] = []
 

@@ -97,6 +97,30 @@ def test_ties_of_a_padded_average_pool(count_padding, agree):
     assert agree.with_qonnx(s, normal(*s.shape)).on_chip
 
 
+@pytest.mark.parametrize("operator", ["Add", "Sub"])
+@pytest.mark.parametrize(
+    ("scales", "mode"),
+    [
+        ((0.1, 0.1, 0.2), "ROUND"),
+        ((0.1, 0.3, 0.2), "ROUND"),
+        ((1 / 3, 1 / 3, 1 / 3), "FLOOR"),
+        ((0.7, 0.123, 1.4), "ROUND"),
+        ((0.25, 0.5, 1), "ROUND"),
+    ],
+)
+def test_an_add_of_codes_breaks_every_tie_as_float32_does(scales, mode, operator, agree):
+    x = np.float32(np.mgrid[-8:8, -8:8][None])
+    s = Sketch(*x.shape)
+    codes = s.quant("x", 1, 4)
+    addends = [
+        s.quant(s.conv(codes, np.eye(2)[i].reshape(1, 2, 1, 1) * scales[i]), scales[i], 4)
+        for i in range(2)
+    ]
+    s.quant(s.node(operator, *addends), scales[2], 4, mode=mode)
+    outcome = agree.with_qonnx(s, x)
+    assert outcome.on_chip and (outcome.count(net.Scale) == 1 or scales[0] != 0.25)
+
+
 @pytest.mark.parametrize("bits", [2, 8, None])
 def test_a_dense_layer_after_a_global_average(bits, agree):
     s, x = sums(12, side=7)
