@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from host.fold import Folded
 
 __all__ = ["Model", "load"]
+
+_GAIN_STEP = 8.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Model:
         """Takes a graph, or from a .xnr file both networks, keyed by whether they take pixels."""
         self._signature, self._graph, self._config = signature, graph, config
         self._networks = networks or {}
-        self._folds: dict[bool, Folded] = {}
+        self._folds: dict[tuple[bool, float], Folded] = {}
 
     @property
     def mean(self) -> float | tuple[float, ...]:
@@ -75,13 +78,20 @@ class Model:
     def _network(self, pixels: bool) -> Network:
         return self._networks[pixels] if self._graph is None else self._fold(pixels).network
 
-    def _fold(self, pixels: bool) -> Folded:
+    def _fold(self, pixels: bool, gain: float = 1.0) -> Folded:
         from host.fold import fold
 
         assert self._graph is not None
-        if pixels not in self._folds:
-            self._folds[pixels] = fold(self._graph, self._signature, pixels)
-        return self._folds[pixels]
+        if (pixels, gain) not in self._folds:
+            self._folds[pixels, gain] = fold(self._graph, self._signature, pixels, gain)
+        return self._folds[pixels, gain]
+
+    def _gain(self, x: NDArray[Any]) -> float:
+        """Roughly how many times larger than normalised pixels an input is; at least 1."""
+        mean, std = np.array(self._signature.mean), np.array(self._signature.std)
+        usual = (np.maximum(np.abs(mean), np.abs(255 - mean)) / std).max()
+        excess = max(float(x.max()), -float(x.min()), usual) / usual
+        return _GAIN_STEP ** math.floor(math.log(excess, _GAIN_STEP))
 
     def _count(self, x: NDArray[Any]) -> int:
         """The samples in `x`. It checks the shape and the type, and reads no values."""
@@ -107,8 +117,12 @@ class Model:
         except ValueError:
             raise XnoriteError("the input is not a rectangular array") from None
         x = x.reshape(self._count(x), *self.input_shape)
-        pixels = x.dtype == np.uint8
-        return self._network(pixels), x if pixels else _own_input(x, self._signature.dtype)
+        if x.dtype == np.uint8:
+            return self._network(True), x
+        x = _own_input(x, self._signature.dtype)
+        if self._graph is not None and self._fold(False).probed and x.dtype == np.float32:
+            return self._fold(False, self._gain(x)).network, x
+        return self._network(False), x
 
 
 def load(path: str | os.PathLike[str], mean: Any = None, std: Any = None) -> Model:

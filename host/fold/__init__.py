@@ -14,7 +14,7 @@ import numpy as np
 
 from host import network as net
 from host.fold import layers, lower, reorder, source
-from host.fold.steps import Steps
+from host.fold.steps import Steps, arithmetic
 from host.fold.survey import Survey
 from host.fold.values import Builder, Value
 from host.graph import Graph
@@ -31,11 +31,14 @@ class Folded:
     """How to read tensors of the graph from those of the network."""
     normalise: Steps
     """What comes between the graph's first node and the rest."""
+    probed: bool
+    """Whether any range rests on the size of the input."""
 
 
-def fold(graph: Graph, signature: Signature, pixels: bool) -> Folded:
+def fold(graph: Graph, signature: Signature, pixels: bool, gain: float = 1.0) -> Folded:
+    """`gain` makes room in fixed point for an input that much larger than normalised pixels."""
     normalise = source.normalisation(graph, signature)
-    b = Builder(Survey(reorder.steps_first(graph), normalise, pixels))
+    b = Builder(Survey(reorder.steps_first(graph), (*normalise, arithmetic("mul", gain)), pixels))
     values: dict[str, Value] = {}
     last_reader = {name: node for node in b.survey.graph.nodes for name in node.inputs}
     for node in b.survey.graph.nodes:
@@ -59,7 +62,7 @@ def fold(graph: Graph, signature: Signature, pixels: bool) -> Folded:
         for value in b.witnesses
         if len(value.terms) == 1 and value.tensor in network.tensors and value.meaning
     )
-    return Folded(network, witnesses, normalise if pixels else ())
+    return Folded(network, witnesses, normalise if pixels else (), bool(b.survey.peaks))
 
 
 def _assemble(b: Builder, output: str) -> net.Network:

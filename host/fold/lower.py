@@ -65,7 +65,7 @@ def quantised(b: Builder, value: Value) -> Value:
         try:
             codes = ties.corrected(b, start, staircase.codes(b, _monotonic(b, start)))
         except Obstacle as reason:
-            name = next(step.name for step in reversed(head) if step.name)
+            name = next((step.name for step in reversed(head) if step.name), b.layer)
             codes = _host_codes(b, _to_float(b, start, reason, name), reason, name, head)
     if codes is None or not all(step.per_channel for step in tail):
         return value if b.is_float(value) else _to_float(b, value, staircase.TOO_FINE)

@@ -19,7 +19,7 @@ _PROBE_BLOCKS = 4
 
 class Survey:
     def __init__(self, graph: g.Graph, normalise: tuple[g.Elementwise, ...], pixels: bool) -> None:
-        """`normalise` turns pixels into the model's input."""
+        """`normalise` turns the probe's pixels into the model's input."""
         self.graph, self.pixels = graph, pixels
         self.readers = Counter(name for node in graph.nodes for name in node.inputs)
         self.grids = {n: grids.of_weights(n.weights) for n in graph.nodes if isinstance(n, g.Conv)}
@@ -36,15 +36,15 @@ class Survey:
             if self.grids[node] if isinstance(node, g.Conv) else node.output in self.wanted:
                 self.wanted.update(node.inputs)
 
-        self._peaks: dict[str, float] = {}
+        self.peaks: dict[str, float] = {}
         self._probe = self._run_probe(normalise)
 
     def peak(self, name: str) -> float:
         """The largest magnitude in a tensor, on two pictures of full contrast: fine and coarse."""
-        while name not in self._peaks:
+        while name not in self.peaks:
             tensor, x = next(self._probe)
-            self._peaks[tensor] = float(np.abs(x[np.isfinite(x)]).max(initial=0))
-        return self._peaks[name]
+            self.peaks[tensor] = float(np.abs(x[np.isfinite(x)]).max(initial=0))
+        return self.peaks[name]
 
     def _run_probe(
         self, normalise: tuple[g.Elementwise, ...]

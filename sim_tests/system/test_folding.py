@@ -194,11 +194,14 @@ def test_many_layers_with_no_quantiser_keep_their_precision(agree):
     assert all(row["where"] == "accelerator" for row in report["layers"] if row["macs"])
 
 
-def test_a_float_beyond_fixed_point_is_an_error_and_never_wraps(agree, tmp_path):
+def test_a_float_of_any_size_is_right_or_an_error_and_never_wraps(agree, tmp_path):
     s = Sketch(1, 4, 4, 4)
     stem = s.conv("x", normal(4, 4, 3, 3), **SAME)
     s.node("Add", stem, s.binary_conv(s.bipolar(stem), 4, 4, 1, 1))
     x = normal(*s.shape)
-    agree.with_qonnx(s, 10 * x, tolerance=FLOAT32)
+    for size in (2, 255, 1e9):
+        agree.with_qonnx(s, size * x, tolerance=FLOAT32)
+    model = host.load(tmp_path / "model.onnx")
+    compiled = host.Model(model._signature, networks={False: model._network(False)})
     with pytest.raises(host.XnoriteError, match=f"{stem}.*outside.*scale of the input"):
-        agree.sim.run(host.load(tmp_path / "model.onnx"), 1e6 * x)
+        agree.sim.run(compiled, 1e6 * x)
