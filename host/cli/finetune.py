@@ -2,7 +2,7 @@
 
 It refreshes the batch-norm statistics, and retrains the classifier and the last binary
 convolutions, with the products on the device. The output is written after every epoch, so Ctrl-C
-keeps the last finished one. The same seed gives the same file, on any device.
+keeps the last finished one. The same seed gives the same file.
 """
 
 from __future__ import annotations

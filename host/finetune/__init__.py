@@ -2,5 +2,5 @@
 
 The frozen start of the network runs on the device as an ordinary model, once for each sample. The
 rest runs layer by layer, with its products on the device and the steps between them on the host.
-A device gives exact integers, so every device gives the same file.
+Devices give exact integers, so the choice of device does not change the file.
 """
