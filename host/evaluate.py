@@ -40,21 +40,16 @@ def run(
     return values
 
 
-def _half_up(x: Array) -> Array:
-    # Adding a half first would round 0.49999997 up.
+def _half_away(x: Array) -> Array:
     whole = np.trunc(x)
     return whole + np.sign(x) * (np.abs(x - whole) >= 0.5)
 
 
-def _half_down(x: Array) -> Array:
-    whole = np.trunc(x)
-    return whole + np.sign(x) * (np.abs(x - whole) > 0.5)
-
-
 ROUNDINGS = {
     "half_even": np.rint,
-    "half_up": _half_up,
-    "half_down": _half_down,
+    "half_away": _half_away,
+    "half_up": lambda x: np.sign(x) * np.floor(np.abs(x) + 0.5),
+    "half_down": lambda x: np.sign(x) * np.ceil(np.abs(x) - 0.5),
     "up": lambda x: np.sign(x) * np.ceil(np.abs(x)),
     "down": np.trunc,
     "ceil": np.ceil,

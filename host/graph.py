@@ -108,12 +108,15 @@ class Clip(Elementwise):
     high: float
 
 
-ROUNDINGS = ("half_even", "half_up", "half_down", "up", "down", "ceil", "floor")
+ROUNDINGS = ("half_even", "half_away", "half_up", "half_down", "up", "down", "ceil", "floor")
 
 
 @dataclass(frozen=True, eq=False)
 class Round(Elementwise):
-    """To a whole number, by one of `ROUNDINGS`. Up is away from zero, and down towards it."""
+    """To a whole number, by one of `ROUNDINGS`. Up is away from zero, and down towards it.
+
+    `half_away` is C's round. `half_up` is QONNX's: it adds a half first, so 0.49999997 gives 1.
+    """
 
     mode: str
 

@@ -14,7 +14,8 @@ BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
     ("mode", "expected"),
     [
         ("half_even", [-2, -2, 0, 0, 0, 2]),
-        ("half_up", [-3, -2, 0, 0, 1, 2]),
+        ("half_away", [-3, -2, 0, 0, 1, 2]),
+        ("half_up", [-3, -2, 0, 1, 1, 2]),
         ("half_down", [-2, -1, 0, 0, 0, 2]),
         ("up", [-3, -2, 0, 1, 1, 2]),
         ("down", [-2, -1, 0, 0, 0, 1]),

@@ -121,7 +121,7 @@ def _conv(
     y = chain(b, doubled_count, ("mul", -factor), ("add", offset))
     if result.dtype == "float32":
         return y
-    return result.saturate(b, elementwise.rounded(b, y, "half_up"))
+    return result.saturate(b, elementwise.rounded(b, y, "half_away"))
 
 
 HANDLERS: dict[str, Handler] = {

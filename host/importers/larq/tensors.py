@@ -57,7 +57,7 @@ class Tensor:
 
     def to_raw(self, b: Builder, real: Value) -> Value:
         scale, zero = (array.astype(np.float32) for array in self.grid())
-        steps = elementwise.rounded(b, elementwise.binary(b, "div", real, scale), "half_up")
+        steps = elementwise.rounded(b, elementwise.binary(b, "div", real, scale), "half_away")
         return self.saturate(b, elementwise.binary(b, "add", steps, zero))
 
     def saturate(self, b: Builder, x: Value) -> Value:

@@ -267,8 +267,9 @@ def floats(*values):
 @pytest.mark.parametrize(
     ("bits", "signed", "narrow"), [(1, 1, 0), (1, 0, 0), (2, 1, 1), (3, 0, 1), (8, 1, 0)]
 )
-def test_quant_on_ties(mode, bits, signed, narrow, tmp_path):
-    x, parameters = quarters(0.3), floats(0.3, 1, bits)
+@pytest.mark.parametrize(("scale", "zero"), [(0.3, 1), (0.25, 0)])
+def test_quant_on_ties(mode, bits, signed, narrow, scale, zero, tmp_path):
+    x, parameters = quarters(scale), floats(scale, zero, bits)
     model = Onnx(x.shape)
     model.Quant("x", *parameters, signed=signed, narrow=narrow, rounding_mode=mode)
     expected = int_quant(x, *parameters, signed, narrow, mode)
