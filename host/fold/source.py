@@ -39,7 +39,7 @@ def normalisation(graph: g.Graph, signature: Signature) -> Steps:
         limits = np.iinfo(signature.dtype)
         chain += [
             steps.arithmetic("div", scale),
-            g.Round("", (), "", "half_up"),
+            g.Round("", (), "", "half_away"),
             steps.arithmetic("add", zero),
             g.Clip("", (), "", float(limits.min), float(limits.max)),
         ]

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import host
+from host import xnr
 from host.network import HostOp
 from host.verify import verify
+from hw.config import SHIPPED
 from sim_tests.network_rules import run_checked
 from sim_tests.system import random_networks
 
@@ -32,6 +34,8 @@ def test_integer_model_agrees_with_qonnx(seed, tmp_path):
     for x in (case.pixels, case.x):
         assert_agrees(run_checked(model, x), case.y)
         assert verify(model, x).ok
+    xnr.write(tmp_path / "random.xnr", model, SHIPPED)
+    assert_agrees(run_checked(host.load(tmp_path / "random.xnr"), case.pixels), case.y)
     hosted = [op for op in model._network(True).ops if isinstance(op, HostOp) and op.macs]
     unexplained = [op for op in hosted if op.name not in case.float_layers]
     assert all("grouped layer on float values" in op.why for op in unexplained)
