@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from host import files, reference, xnr
+from host import compiler, files, xnr
 from host.errors import XnoriteError
 from host.model import Model, Signature
 from host.network import Network
@@ -19,7 +19,7 @@ from host.xnr import checks, container
 from hw.config import Config
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device, Progress
+    from host.runtime.device import Device
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +70,23 @@ def _check(replay: Replay) -> None:
 
 def rerun(
     replay: Replay,
-    stress_seed: int | None = None,
-    waveforms: tuple[Path, int, int] | None = None,
-    progress: Progress = None,
-) -> tuple[str | None, int]:
-    """What goes wrong on the simulator, if anything, and the cycles of the run."""
+    stress_seed: int | None,
+    waveforms: tuple[Path, int, int] | None,
+    progress: Callable[[float], None],
+) -> str | None:
+    """What goes wrong on the simulator, if anything. `progress` goes from 0 to about 1."""
     from host.runtime.driver import Accelerator
     from host.runtime.sim import Ddr, SimPort
 
+    # Verifying runs it twice: first as it was, and then storing every tensor.
+    expected = 2 * compiler.predict(replay.network, replay.config, len(replay.x))["cycles"]
     port = SimPort(replay.config, Ddr(stress=stress_seed is not None, seed=stress_seed or 0))
     with Accelerator("sim", port) as device:
+        device._watch = lambda counters: progress((device.cycles + counters["cycles"]) / expected)
         if waveforms:
             port.record(*waveforms)
         try:
-            result = device.run(replay.model, replay.x, progress)
-            # To store every tensor takes other commands, so this comes after the run itself.
             fault = verify(replay.model, replay.x, device).device_fault
         except XnoriteError as error:
-            return str(error), device.cycles
-    expected = reference.run(replay.network, replay.x)[replay.network.output]
-    if fault is None and result.output.tobytes() != expected.tobytes():
-        return "the output differs from the NumPy model's", result.cycles
-    return fault and str(fault), result.cycles
+            return str(error)
+    return fault and str(fault)

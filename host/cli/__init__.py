@@ -34,6 +34,10 @@ _COMMANDS = (
 )
 _MISTAKE = 2
 _SIGNALLED = 128
+_ON_THE_BOARD = {
+    "PIL": "on the board, `apt install python3-pil`, or give the samples as a .npy file",
+    "charset_normalizer": "on the board, `apt install python3-charset-normalizer`",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -78,10 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except XnoriteError as error:
         message = str(error)
     except ModuleNotFoundError as error:
-        message = (
-            f"this needs the Python module {error.name}, which is not installed. With NumPy alone,"
-            " as on the board, run a .xnr file on a .npy file, with --device board or numpy"
-        )
+        fix = _ON_THE_BOARD.get(str(error.name), "on a PC, install xnorite again with pip")
+        message = f"the Python module {error.name} is not installed; {fix}"
     except MemoryError:
         message = "out of memory"
     except OSError as error:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import host
+from host import inputs
 from host.cli import terminal
 
 if TYPE_CHECKING:
@@ -97,6 +98,15 @@ def load_model(args: argparse.Namespace) -> Model:
         f"{args.model.name}: input {shape}, mean {_commas(model.mean)}, std {_commas(model.std)}"
     )
     return model
+
+
+def open_samples(args: argparse.Namespace, model: Model) -> inputs.Samples:
+    samples = inputs.open_samples(args.inputs, model, terminal.notice)
+    if others := samples.not_pixels():
+        terminal.say(
+            f"{others[0].name} is not uint8, so it is the model's own input, with no mean or std."
+        )
+    return samples
 
 
 def _commas(values: Any) -> str:

@@ -42,7 +42,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.layer and not args.vcd:
         raise XnoriteError("--layer chooses the layer for --vcd, which is missing")
     model = options.load_model(args)
-    samples = inputs.open_samples(args.inputs, model, terminal.notice)
+    samples = options.open_samples(args, model)
     files.check_outputs([args.report, args.html, args.vcd], [args.model, *samples.files])
     x = samples.read(0, args.samples) if samples else inputs.random_pixels(model, args.samples)
     with terminal.Progress("Profiling", len(x)) as progress:

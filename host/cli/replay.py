@@ -41,13 +41,10 @@ def execute(args: argparse.Namespace) -> int:
         f"On {saved.device}, with {terminal.count(len(saved.x), 'sample')}: {saved.problem}"
     )
     with files.replacing(args.vcd) if args.vcd else contextlib.nullcontext() as draft:
-        with terminal.Progress("Replaying", len(saved.x)) as progress:
+        with terminal.Progress("Replaying", 1) as progress:
             waveforms = (draft, *args.cycles) if draft else None
-            problem, cycles = replay.rerun(saved, args.stress, waveforms, progress)
-    if problem:
-        terminal.say(f"On sim, now: {problem}")
-    else:
-        terminal.say(f"On sim, now: equal to the NumPy model, bit for bit, in {cycles:,} cycles.")
+            problem = replay.rerun(saved, args.stress, waveforms, progress)
+    terminal.say(f"On sim, now: {problem or 'equal to the NumPy model, bit for bit.'}")
     if args.vcd:
         terminal.say(
             f"Wrote {args.vcd}, from cycle {args.cycles[0]:,}, to {args.cycles[1]:,} at most."

@@ -61,14 +61,13 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[Path]) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import inputs
     from host.classes import Classifier
     from host.inputs import labels
 
     if args.jobs > 1 and args.device == "board":
         raise XnoriteError("--jobs is for sim and numpy; the board has one accelerator")
     model = options.load_model(args)
-    samples = inputs.open_samples(args.inputs, model, terminal.notice)
+    samples = options.open_samples(args, model)
     label_files = [*args.labels, *filter(None, [args.class_names, args.true_labels])]
     check_outputs(args, [args.model, *samples.files, *label_files])
 

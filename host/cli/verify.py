@@ -26,11 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import inputs, replay
+    from host import replay
     from host.verify import verify
 
     model = options.load_model(args)
-    samples = inputs.open_samples(args.inputs, model, terminal.notice)
+    samples = options.open_samples(args, model)
     files.check_outputs([args.save_replay], [args.model, *samples.files])
     total = None
     with host.open_device(args.device) as device:

@@ -73,6 +73,9 @@ class Samples:
     def pictures(self) -> list[Path]:
         return [source.path for source in self._sources if source.is_picture]
 
+    def not_pixels(self) -> list[Path]:
+        return [source.path for source in self._sources if source.dtype != _PIXELS]
+
     def misnumbered(self) -> bool:
         """Whether the pictures' order differs from that of the numbers in their names."""
         paths = [str(path) for path in self.pictures()]

@@ -36,8 +36,8 @@ class _Watched(Accelerator):
     def _note(self, counters: Counters) -> None:
         self.timeline.append({name: self._earlier[name] + n for name, n in counters.items()})
 
-    def _launch(self, program: Program, *arguments: Any) -> list[list[int]]:
-        log = super()._launch(program, *arguments)
+    def _launch(self, program: Program, *rest: Any, **named: Any) -> list[list[int]]:
+        log = super()._launch(program, *rest, **named)
         ends = [self._earlier["cycles"] + counts[Counter.CYCLES] for counts in log]
         self.bands += map(Band, program.marks, [self._earlier["cycles"], *ends], ends)
         self._note(dict(zip(COUNTER_NAMES, log[-1])))

@@ -55,7 +55,8 @@ def test_batches_and_jobs_keep_the_order(pixels, monkeypatch, jobs):
     monkeypatch.setattr(batches, "_MAX_SAMPLES", 3)
     own = (pixels[:2] / 255).astype(np.float32)
     np.save("own.npy", own)
-    xnorite(*RUN, "x.npy", "own.npy", "--jobs", jobs, "-o", "y.npy", "--report", "r.json")
+    out = xnorite(*RUN, "x.npy", "own.npy", "--jobs", jobs, "-o", "y.npy", "--report", "r.json").out
+    assert "own.npy is not uint8" in out
     outputs = [expected(pixels).output, expected(own).output]
     assert np.array_equal(np.load("y.npy"), np.concatenate(outputs))
     with open("r.json") as file:

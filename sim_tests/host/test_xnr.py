@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import inspect
 import json
 import pickle
 import random
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from host import XnoriteError, compiler, demo, reference, xnr
 from host.xnr import container
 from hw.config import SHIPPED, TINY
 
+VERSION_1 = Path(__file__).with_name("version_1")
 MODELS = [
     "qonnx/models/fmnist_ternary_residual.onnx",
     "qonnx/models/tfc_w1a1_multithreshold.onnx",
@@ -53,6 +56,20 @@ def test_a_compiled_model_equals_its_source(shared, tmp_path, name):
     for x in (rng.integers(0, 256, shape, np.uint8), rng.integers(-1, 2, shape, np.int8)):
         expected, found = output(source, x), output(stored, x)
         assert found.dtype == expected.dtype and np.array_equal(found, expected)
+
+
+def test_a_file_of_version_1_still_gives_its_outputs():
+    """It is a small random network, and qonnx's executor gave the outputs. Never write it anew."""
+    model, expected = host.load(VERSION_1 / "model.xnr"), np.load(VERSION_1 / "expected.npz")
+    for x in (expected["pixels"], expected["x"]):
+        tolerance = 2e-5 * np.abs(expected["y"]).max()
+        np.testing.assert_allclose(output(model, x), expected["y"], rtol=0, atol=tolerance)
+
+
+def test_every_type_of_version_1_can_still_be_built_from_its_fields():
+    kinds = {container.tag(kind): kind for kind in xnr.STORED_TYPES}
+    for name, *stored in map(str.split, (VERSION_1 / "fields.txt").read_text().splitlines()):
+        inspect.signature(kinds[name]).bind(**dict.fromkeys(stored))
 
 
 def test_every_field_has_a_type_that_the_reader_can_check():
@@ -139,7 +156,8 @@ def fuzz(seed_file, folder, turns):
 
 
 def test_crafted_files(compiled, tmp_path):
-    fuzz(compiled, tmp_path, 100)
+    fuzz(compiled, tmp_path, 60)
+    fuzz(VERSION_1 / "model.xnr", tmp_path, 60)
 
 
 @pytest.mark.long
