@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ddr",
         metavar="MB/S",
-        type=options.at_least(100),
+        type=options.bandwidth,
         action="append",
         help="DDR's bandwidth; may be repeated (default: 1200, which the targets are for, and 800)",
     )

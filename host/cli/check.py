@@ -11,7 +11,7 @@ from hw.config import SHIPPED
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    options.add_batch(parser)
+    options.add_batch(parser, "1")
     options.add_report(parser)
 
 
@@ -20,7 +20,7 @@ def execute(args: argparse.Namespace) -> int:
 
     files.check_outputs([args.report], [args.model])
     model = options.load_model(args)
-    report = compiler.predict(model._network(True), model._config or SHIPPED, args.samples)
+    report = compiler.predict(model._network(True), model._config or SHIPPED, args.samples or 1)
     terminal.say("", *reports.layer_table(report, "predicted cycles"), "")
     if reasons := reports.host_reasons(report):
         terminal.say(*reasons, "")

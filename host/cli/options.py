@@ -13,17 +13,21 @@ import numpy as np
 import host
 from host import inputs
 from host.cli import terminal
+from hw import isa
+from hw.config import SHIPPED
 
 if TYPE_CHECKING:
     from host.model import Model
 
 
-def at_least(least: int) -> Callable[[str], int]:
+def at_least(least: int, most: int = (1 << 32) - 1) -> Callable[[str], int]:
     """The `type` of an argument that is a whole number."""
 
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        if int(text) > most:
+            raise argparse.ArgumentTypeError(f"{text} is over the limit of {most:,}")
         return int(text)
 
     return parse
@@ -71,10 +75,18 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_batch(parser: argparse.ArgumentParser) -> None:
+def add_batch(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
-        "--samples", metavar="N", type=at_least(1), default=1, help="the batch size (default: 1)"
+        "--samples",
+        metavar="N",
+        type=at_least(1, 100_000),
+        help=f"samples in the run (default: {default})",
     )
+
+
+def bandwidth(text: str) -> int:
+    """The `type` of DDR's speed in MB/s. The bus itself carries no more than a beat a cycle."""
+    return at_least(100, isa.BEAT_BYTES * SHIPPED.clock_mhz)(text)
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:

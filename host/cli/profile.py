@@ -9,6 +9,8 @@ from host import files
 from host.cli import options, reports, terminal
 from host.errors import XnoriteError
 
+_USUAL_BATCH = 16
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
@@ -17,13 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         type=Path,
         nargs="*",
-        help="as for `run`; its first samples are used (default: random pixels)",
+        help="as for `run` (default: random pixels)",
     )
-    options.add_batch(parser)
+    options.add_batch(parser, f"those of INPUT, up to {_USUAL_BATCH}; else 1")
     parser.add_argument(
         "--ddr",
         metavar="MB/S",
-        type=options.at_least(100),
+        type=options.bandwidth,
         default=1200,
         help="DDR's bandwidth (default: 1200)",
     )
@@ -44,7 +46,10 @@ def execute(args: argparse.Namespace) -> int:
     model = options.load_model(args)
     samples = options.open_samples(args, model)
     files.check_outputs([args.report, args.html, args.vcd], [args.model, *samples.files])
-    x = samples.read(0, args.samples) if samples else inputs.random_pixels(model, args.samples)
+    if samples:
+        x = samples.read(0, args.samples or _USUAL_BATCH)
+    else:
+        x = inputs.random_pixels(model, args.samples or 1)
     with terminal.Progress("Profiling", len(x)) as progress:
         found = profile.measure(model, x, args.ddr, progress)
     band = found.band(args.layer)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from host import files
 from host.cli import options, terminal
+from host.errors import XnoriteError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from host import replay
 
+    if args.cycles[0] >= args.cycles[1]:
+        raise XnoriteError("--cycles takes a START that is before its STOP")
     files.check_outputs([args.vcd], [args.file])
     saved = replay.read(args.file)
     terminal.say(

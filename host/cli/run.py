@@ -6,7 +6,9 @@ import argparse
 import contextlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from host import files
 from host.cli import options, reports, terminal
@@ -24,7 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
     add_results(parser)
     parser.add_argument(
-        "--jobs", metavar="N", type=options.at_least(1), default=1, help="processes (default: 1)"
+        "--jobs",
+        metavar="N",
+        type=options.at_least(1, 256),
+        default=1,
+        help="processes (default: 1)",
     )
     options.add_save_replay(parser)
     labels = parser.add_argument_group("labels", "Each FILE is text, CSV, JSON or .npy.")
@@ -110,9 +116,7 @@ def classify(
                     text = _ranking(ranking, labels, index)
                     right += bool(labels.truth) and labels.truth[index] == ranking[0][0]
                 else:
-                    text = (
-                        f"{'x'.join(map(str, y.shape))} {y.dtype}, {y.min():.6g} to {y.max():.6g}"
-                    )
+                    text = _summary(y)
                 lines.append(f"{samples.name(index)}: {text}")
             done += len(result.output)
             if args.top and not terminal.say(*lines) and not (args.output or args.report):
@@ -131,6 +135,12 @@ def classify(
         terminal.say(f"On numpy, which counts no cycles: {terminal.count(done, 'sample')}.")
     if "accuracy" in report:
         terminal.say(f"Accuracy: {report['accuracy']:.2%} ({right} of {done}).")
+
+
+def _summary(y: NDArray[Any]) -> str:
+    if y.size == 1:
+        return f"{y.item():.6g}"
+    return f"{'x'.join(map(str, y.shape))} {y.dtype}, {y.min():.6g} to {y.max():.6g}"
 
 
 def _ranking(ranking: list[tuple[int, float | None]], labels: Labels, sample: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,7 +95,8 @@ def _is_truth(listing: Listing, samples: int, classes: int, notice: Callable[[st
 def _classes_of(listing: Listing, labels: Labels) -> list[int]:
     names = [name.casefold() for name in labels.names or ()]
     values = [value.casefold() for value in listing.values]
-    index = {name: i for i, name in enumerate(names) if names.count(name) == 1}
+    uses = Counter(names)
+    index = {name: i for i, name in enumerate(names) if uses[name] == 1}
     by_name = [index[value] for value in values if value in index]
     if listing.numbers is None:
         unknown = [value for value in listing.values if value.casefold() not in index]
