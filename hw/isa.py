@@ -148,10 +148,10 @@ class Load(Transfer):
 
 @dataclass
 class Weights(Command):
-    """A word of the ring is a `Channel` for each PE, or the weights of one step.
+    """A word of the ring has a qword for each PE: its `Channel`, or its weights of one step.
 
-    For lane j of the step's two taps, with weights (wa, wb), the word has a field of one bit per
-    PE that says wa < 0, and then one that says wa != wb.
+    For lane j of the step's two taps, with weights (wa, wb), bit j says wa < 0, and bit 32 + j
+    says wa != wb.
     """
 
     OPCODE = Opcode.WEIGHTS

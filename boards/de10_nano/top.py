@@ -61,7 +61,8 @@ class Top(Elaboratable):
         wiring.connect(m, slave.registers, core.registers)
         m.d.comb += [hps.irq.eq(core.irq), slave.offline.eq(ResetSignal())]
 
-        oscillator, locked = Signal(), Signal()
+        oscillator = Signal()
+        locked = Signal()
         m.submodules += IOBufferInstance(platform.request("clk50", dir="-").io, i=oscillator)
         m.submodules.pll = Primitive(
             "core_pll", {"refclk": oscillator}, {"outclk": ClockSignal(), "locked": locked}

@@ -101,8 +101,8 @@ def ring_words(
             for (wa, wb), amount in isa.PAIR_EXCESS.items():
                 alike = (a == (wa < 0)) & (b == (wb < 0))
                 excess += alike.sum(axis=(1, 2), dtype=np.int64) * (amount << exponent)
-            word = np.zeros((len(chunk.pairs), isa.QWORD_LANES, 2, num_pe), np.bool_)
-            word[:, :num_pe] = np.stack([a, a != b]).transpose(2, 3, 0, 1)
+            word = np.zeros((len(chunk.pairs), num_pe, 2, isa.QWORD_LANES), np.bool_)
+            word[..., :num_pe] = np.stack([a, a != b]).transpose(2, 1, 0, 3)
             planes.append(_bytes(word))
         weights.append(b"".join(planes))
     bias = kernel.constant[outputs] - excess * _digit_weight(job.sources[0].digits)

@@ -55,7 +55,8 @@ class Arbiter(wiring.Component):
             ]
 
         fetch, load, weights = (reader.request for reader in readers)
-        write, writing = self.writer.request, Signal()
+        write = self.writer.request
+        writing = Signal()
         # A reader pauses for a few cycles between its bursts, which must not cost it its turn.
         load_asked, weights_asked = (self._lately(m, request) for request in (load, weights))
         load_first = delay(m, self.load.due <= self.weights.due, 1)
@@ -88,7 +89,8 @@ class Arbiter(wiring.Component):
         return m
 
     def _lately(self, m: Module, request: Any) -> Any:
-        history, asked = Signal(3), Signal()
+        history = Signal(3)
+        asked = Signal()
         m.d.sync += [
             history.eq(history << 1 | request.valid),
             asked.eq(request.valid | history.any()),

@@ -36,11 +36,13 @@ class Row(wiring.Component):
     """The PEs of one pixel. Each adds up wa * a + wb * b + `isa.PAIR_EXCESS` over the lanes.
 
     The row makes a + b and a + 3 - b once. A PE picks one of them and may invert it, which takes
-    three 4-input LUTs for two products. It never stalls.
+    three 4-input LUTs for two products. `negate` and `differ` have a plane of weights for each
+    lane. It never stalls.
     """
 
     codes: Any
-    weights: Any
+    negate: Any
+    differ: Any
     step: Signal
     carry: Signal
     last: Signal
@@ -51,7 +53,8 @@ class Row(wiring.Component):
         super().__init__(
             {
                 "codes": In(TAP_PAIR),
-                "weights": layouts.ring_word(config).flip(),
+                "negate": In(config.num_pe).array(config.num_pe),
+                "differ": In(config.num_pe).array(config.num_pe),
                 "step": In(1),
                 "carry": In(2),
                 "last": In(1),
@@ -71,7 +74,8 @@ class Row(wiring.Component):
                 Cat(column[i][pe] if len(column) > i else 0 for column in columns) for i in (0, 1)
             )
             term = Signal(width, reset_less=True)
-            total, held = (Signal(isa.ACCUMULATOR_BITS, reset_less=True) for _ in range(2))
+            total = Signal(isa.ACCUMULATOR_BITS, reset_less=True)
+            held = Signal(isa.ACCUMULATOR_BITS, reset_less=True)
             m.d.sync += term.eq(first + second)
             # The order is `isa.Carry`'s.
             carried = Mux(
@@ -91,9 +95,7 @@ class Row(wiring.Component):
         alike = [bitslice.register(m, plane) for plane in bitslice.add_two_bit(a, b)]
         unlike = [bitslice.register(m, plane) for plane in bitslice.add_two_bit(a, [~b[0], ~b[1]])]
         columns: bitslice.Columns = [[], [], []]
-        fields = layouts.fields(self.weights, count)
-        for lane in range(count):
-            negate, differ = (fields[2 * lane + i] for i in (0, 1))
+        for lane, (negate, differ) in enumerate(zip(self.negate, self.differ)):
             for column, plus, minus in zip(columns, alike, unlike):
                 chosen = Mux(minus[lane], differ, 0) | Mux(plus[lane], ~differ, 0)
                 column.append(bitslice.name(m, chosen ^ negate))
@@ -123,11 +125,16 @@ class Array(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        # A PE's weights lie together in the ring, so its block RAM can be placed beside it.
+        halves, count = layouts.fields(self.weights, isa.QWORD_LANES), self._config.num_pe
+        negate, differ = (
+            bitslice.transpose(m, [half[:count] for half in halves[first::2]]) for first in (0, 1)
+        )
         for index, (codes, sums) in enumerate(zip(self.codes, self.sums)):
             m.submodules[f"row{index}"] = row = Row(self._config)
             m.d.comb += [
                 row.codes.eq(codes),
-                *join(row.weights, self.weights),
+                *join([row.negate, row.differ], [negate, differ]),
                 row.step.eq(self.pace.step),
                 row.carry.eq(self.pace.carry),
                 row.last.eq(self.pace.last),

@@ -1,4 +1,4 @@
-"""The Avalon-MM burst master: the only logic that touches DDR, and so the one that keeps it safe."""
+"""The Avalon-MM burst master: the only logic that touches DDR, so the one that keeps it safe."""
 
 from typing import Any
 
@@ -77,10 +77,13 @@ class Dma(wiring.Component):
         self._receive(m, pending)
         checked, checked_valid, checked_ready = self._check(m)
 
-        cycle, read = pins.i.payload, Signal(_PENDING)
-        left, unfenced = Signal(_BEATS), Signal()
+        cycle = pins.i.payload
+        read = Signal(_PENDING)
+        left = Signal(_BEATS)
+        unfenced = Signal()
         last_write = Signal.like(cycle.address)
-        is_read, fence = Signal(), Signal()
+        is_read = Signal()
+        fence = Signal()
         is_write = left != 0
         m.d.comb += [
             cycle.read.eq(is_read & pending.w_rdy),
@@ -146,7 +149,9 @@ class Dma(wiring.Component):
         fields = {"address": avalon.ADDRESS_BITS, "beats": _BEATS, "write": 1, "tag": 2}
         burst = Signal(data.StructLayout(fields), reset_less=True)
         end = Signal(layouts.BEAT_ADDRESS + 1, reset_less=True)
-        judging, valid, ready = Signal(), Signal(), Signal()
+        judging = Signal()
+        valid = Signal()
+        ready = Signal()
         m.d.comb += self.bursts.ready.eq(~judging & ~valid)
         with m.If(self.bursts.ready):
             m.d.sync += [
@@ -179,7 +184,8 @@ class Dma(wiring.Component):
 
     def _receive(self, m: Module, pending: SyncFIFO) -> None:
         valid = delay(m, self.bus.readdatavalid, 1, reset_less=False) & pending.r_rdy
-        oldest, count = _PENDING(pending.r_data), Signal(_BEATS, init=1)
+        oldest = _PENDING(pending.r_data)
+        count = Signal(_BEATS, init=1)
         last = count == oldest.beats
         m.d.comb += [
             pending.r_en.eq(valid & last),

@@ -114,7 +114,8 @@ class Fetch(wiring.Component):
         beat = delay(m, response.payload.data, 1)
         valid = delay(m, response.valid, 1, reset_less=False)
         position = Signal(isa.COMMAND_BEATS, init=1)
-        opcode, checksum = Signal(isa.Command.widths()["opcode"]), Signal(isa.CHECKSUM_BITS)
+        opcode = Signal(isa.Command.widths()["opcode"])
+        checksum = Signal(isa.CHECKSUM_BITS)
         with m.If(response.valid):
             pieces = range(layouts.BEAT // len(checksum))
             folded = reduce(xor, (response.payload.data.word_select(i, 16) for i in pieces))
@@ -146,7 +147,8 @@ class Fetch(wiring.Component):
 
     def _request(self, m: Module, room: Any, dispatching: Any) -> None:
         request, response = self.reader.request, self.reader.response
-        left, in_flight = Signal.like(self.list_length), Signal(range(_BURSTS_IN_FLIGHT + 1))
+        left = Signal.like(self.list_length)
+        in_flight = Signal(range(_BURSTS_IN_FLIGHT + 1))
         last = Signal()
         m.d.sync += in_flight.eq(
             in_flight + fires(request) - (response.valid & response.payload.last)

@@ -96,28 +96,29 @@ class Finish(wiring.Component):
         """Picks the rows in turn: (row, index among the kept sums, `_PIXEL`)."""
         group = Signal.like(self.done.payload, reset_less=True)
         row = Signal(range(max(self._config.rows, 2)), reset_less=True)
-        beat = Signal(range(isa.WIDE_BEATS), reset_less=True)
+        turn = Signal(range(isa.WIDE_BEATS), reset_less=True)
         index = Signal(range(self._config.partial_pixels), reset_less=True)
-        pixel, draining = Signal(_PIXEL), Signal()
+        pixel = Signal(_PIXEL)
+        draining = Signal()
         m.d.comb += [
-            pixel.real.eq(draining & group.real[0] & (beat == 0)),
+            pixel.real.eq(draining & group.real[0] & (turn == 0)),
             pixel.ends_window.eq(group.ends_window[0]),
             pixel.opens_block.eq(pixel.real & group.opens_block),
             pixel.resume.eq(group.resume),
             pixel.output.eq(group.output),
         ]
         with m.If(group.output[1]):
-            m.d.sync += beat.eq(beat + 1)
+            m.d.sync += turn.eq(turn + 1)
         with m.If(pixel.real):
             m.d.sync += [index.eq(index + 1), group.opens_block.eq(0)]
-        with m.If(~group.output[1] | beat.all()):
+        with m.If(~group.output[1] | turn.all()):
             m.d.sync += [
                 row.eq(row + 1),
                 group.real.eq(group.real >> 1),
                 group.ends_window.eq(group.ends_window >> 1),
             ]
         with m.If(self.done.valid):
-            m.d.sync += [group.eq(self.done.payload), draining.eq(1), row.eq(0), beat.eq(0)]
+            m.d.sync += [group.eq(self.done.payload), draining.eq(1), row.eq(0), turn.eq(0)]
             with m.If(self.done.payload.opens_command):
                 m.d.sync += index.eq(0)
         return row, index, pixel

@@ -54,7 +54,6 @@ class Load(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        # A burst has a beat at least, so the credit for beats covers the bursts too.
         m.submodules.bursts = bursts = Queue(_BURST, QUEUE_BEATS)
         m.submodules.beats = beats = Queue(layouts.READ_DATA, QUEUE_BEATS)
         m.submodules.addressed = addressed = SkidBuffer(_ADDRESSED)
@@ -72,11 +71,16 @@ class Load(wiring.Component):
     def _request(self, m: Module, bursts: Any, beat_left: Any) -> None:
         c, request, burst = self.commands.payload, self.reader.request, bursts.payload
         loops = Loops(m, [c.last_0, c.last_1, c.last_2])
-        address, local = Signal.like(c.address), Signal.like(c.local)
+        address = Signal.like(c.address)
+        local = Signal.like(c.local)
         left = Signal(isa.RUN_BITS)
-        odd_end, last_run, ends_run = Signal(), Signal(), Signal()
+        odd_end = Signal()
+        last_run = Signal()
+        ends_run = Signal()
 
-        claimed, taken, freed = (Signal(range(QUEUE_BEATS + 1), name="credit") for _ in range(3))
+        claimed = Signal(range(QUEUE_BEATS + 1))
+        taken = Signal(range(QUEUE_BEATS + 1))
+        freed = Signal(range(QUEUE_BEATS + 1))
         room = Signal()
         m.d.sync += [
             taken.eq(Mux(fires(request), request.payload.beats, 0)),
@@ -92,7 +96,9 @@ class Load(wiring.Component):
             burst.skips_last.eq(ends_run & odd_end),
             burst.ends_command.eq(ends_run & last_run),
         ]
-        start, opens_run, odd_start = Signal.like(local), Signal(), Signal()
+        start = Signal.like(local)
+        opens_run = Signal()
+        odd_start = Signal()
         m.d.comb += [
             burst.local.eq(start),
             burst.opens_run.eq(opens_run),
@@ -129,7 +135,7 @@ class Load(wiring.Component):
                 ]
                 m.next = "REQUEST"
             with m.State("REQUEST"):
-                with m.If(room):
+                with m.If(room & bursts.ready):
                     m.d.sync += request.valid.eq(1)
                 with m.If(fires(request)):
                     m.d.sync += [
@@ -150,7 +156,8 @@ class Load(wiring.Component):
     def _address(self, m: Module, bursts: Any, beats: Any, addressed: Any) -> None:
         """Gives each beat its place, and masks the qwords outside the run."""
         burst, beat, parcel = bursts.payload, beats.payload, addressed.payload.parcel
-        first, following = Signal(init=1), Signal(isa.LOCAL_BITS, reset_less=True)
+        first = Signal(init=1)
+        following = Signal(isa.LOCAL_BITS, reset_less=True)
         m.d.comb += [
             addressed.valid.eq(bursts.valid & beats.valid),
             beats.ready.eq(bursts.valid & addressed.ready),

@@ -30,7 +30,9 @@ class PicturePacker(wiring.Component):
         m = Module()
         # One plane for each bit of the latest bytes.
         planes = [Signal(isa.QWORD_LANES, reset_less=True) for _ in range(8)]
-        pixel, upper, final = Signal(range(BEAT_PIXELS)), Signal(), Signal()
+        pixel = Signal(range(BEAT_PIXELS))
+        upper = Signal()
+        final = Signal()
         source, write = self.i.payload, self.o.payload.write
 
         wants_pixel = ~self.o.valid | self.o.ready & upper

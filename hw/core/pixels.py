@@ -47,7 +47,8 @@ class PixelCounter(wiring.Component):
             m, [c.last_pool_x, c.last_pool_y, c.last_x, c.last_y, c.last_image, c.last_block]
         )
         pixel = Signal(layouts.PIXEL, reset_less=True)
-        counting, filled = Signal(), Signal(range(self._rows))
+        counting = Signal()
+        filled = Signal(range(self._rows))
 
         # Once a block's pixels have run out, its last group is filled up with unreal ones.
         shift = ~self.groups.valid & (counting | group.ends_block)

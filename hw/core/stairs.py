@@ -49,7 +49,8 @@ class Stairs(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         c, write = self.command, self.tables.payload
-        token, valid = Signal(_TOKEN, reset_less=True), Signal()
+        token = Signal(_TOKEN, reset_less=True)
+        valid = Signal()
         compared = delay(m, token, Ram.LATENCY)
         back = delay(m, compared, 1)
         back_valid = delay(m, valid, Ram.LATENCY + 1, reset_less=False)
@@ -67,7 +68,8 @@ class Stairs(wiring.Component):
             ]
 
         # A pause after each pixel leaves time to send its digits before the next one's arrive.
-        beat, pause = Signal(range(isa.WIDE_BEATS)), Signal(_MAX_DIGITS - 1)
+        beat = Signal(range(isa.WIDE_BEATS))
+        pause = Signal(_MAX_DIGITS - 1)
         again = back_valid & ~back.probe[0]
         m.d.comb += [self.items.ready.eq(~again & ~pause[0] & self.room), self.working.eq(valid)]
         m.d.sync += [valid.eq(again | fires(self.items)), pause.eq(pause >> 1)]
@@ -86,13 +88,14 @@ class Stairs(wiring.Component):
                 m.d.sync += pause.eq(-1)
 
         planes = [Signal(isa.QWORD_LANES, reset_less=True) for _ in range(_CODE_BITS)]
-        digit, sending = Signal(range(_MAX_DIGITS)), Signal()
+        digit = Signal(range(_MAX_DIGITS))
+        sending = Signal()
         m.d.sync += [
             self.qwords.valid.eq(sending),
             self.qwords.payload.eq(Array(map(Cat, planes[::2], planes[1::2]))[digit]),
             digit.eq(digit + 1),
         ]
-        with m.If(digit == c.last_digit):
+        with m.If((digit == c.last_digit) | digit.all()):  # bounded, even if the command changes
             m.d.sync += sending.eq(0)
         with m.If(back_valid & back.probe[0]):
             for bit, plane in enumerate(planes):

@@ -70,7 +70,9 @@ class Store(wiring.Component):
         m.submodules.beats = beats = Queue(layouts.WRITE_DATA, QUEUE_BEATS)
         m.submodules.bursts = bursts = Queue(_BURST, QUEUE_BURSTS)
         wiring.connect(m, beats.o, wiring.flipped(self.writer.data))
-        room, start, moving = Signal(), Signal(), Signal()
+        room = Signal()
+        start = Signal()
+        moving = Signal()
         m.d.sync += [
             room.eq(
                 (beats.level < QUEUE_BEATS - _IN_FLIGHT)
@@ -143,7 +145,8 @@ class Store(wiring.Component):
         wide = c.source[0] ^ c.source[1]
         last_in_run = delay(m, (Mux(wide, c.run >> 1, c.run) - 1)[: isa.RUN_BITS], 1)
         loops = Loops(m, [last_in_run, c.last_0, c.last_1, c.last_2])
-        run_start, offset = Signal.like(c.address), Signal.like(c.run)
+        run_start = Signal.like(c.address)
+        offset = Signal.like(c.run)
         m.d.comb += [loops.start.eq(~moving), loops.step.eq(valid)]
         with m.If(~moving):
             m.d.sync += [run_start.eq(c.address), offset.eq(0)]
@@ -178,7 +181,9 @@ class Store(wiring.Component):
 
     def _pack(self, m: Module, valid: Any, value: Any, place: Any) -> tuple[Any, Signal, Any]:
         """Pairs qwords into beats: (`WRITE_DATA`, valid, `_PLACE`)."""
-        beat, mask, full = Signal(layouts.BEAT, reset_less=True), Signal(2), Signal()
+        beat = Signal(layouts.BEAT, reset_less=True)
+        mask = Signal(2)
+        full = Signal()
         low, high = value[: layouts.QWORD], value[layouts.QWORD :]
         fills = Mux(valid, Cat(~place.address[0], place.address[0]) | place.wide.replicate(2), 0)
         with m.If(fills[0]):
@@ -193,7 +198,8 @@ class Store(wiring.Component):
 
     def _gather(self, m: Module, valid: Signal, place: Any, bursts: Any) -> None:
         """Closes a burst at the end of a run, or when it is as long as it may be."""
-        burst, is_open = bursts.payload, Signal()
+        burst = bursts.payload
+        is_open = Signal()
         closes = place.ends_run | is_open & (burst.request.beats == layouts.WRITE_BURST - 1)
         m.d.sync += bursts.valid.eq(valid & Mux(place.on_chip, place.ends_command, closes))
         with m.If(valid):

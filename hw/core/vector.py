@@ -50,8 +50,10 @@ class Vector(wiring.Component):
         wiring.connect(m, queue.o, wiring.flipped(self.items))
 
         loops = Loops(m, [Const(isa.WIDE_BEATS - 1), c.last_term, c.last_item])
-        beat, first_term = Signal(range(isa.WIDE_BEATS)), Signal(init=1)
-        running, room = Signal(), Signal()
+        beat = Signal(range(isa.WIDE_BEATS))
+        first_term = Signal(init=1)
+        running = Signal()
+        room = Signal()
         from_array = c.from_array & first_term
         m.d.comb += [
             self.sums.ready.eq(running & room & from_array),
@@ -82,8 +84,8 @@ class Vector(wiring.Component):
         first = delay(m, first_term, to_adder)
 
         results = []
-        for value, multiplier, bias in zip(values, multipliers, biases):
-            term = _shift_right(m, _multiply(m, value, multiplier), shift)
+        for lane, (multiplier, bias) in enumerate(zip(multipliers, biases)):
+            term = _shift_right(m, _multiply(m, values[lane], multiplier), shift)
             # The running results of an item's beats go round, so each meets its next term.
             ring = [Signal(signed(32), reset_less=True, name="sum") for _ in range(isa.WIDE_BEATS)]
             so_far = Mux(first, bias, ring[-1])

@@ -75,7 +75,9 @@ class Walk(wiring.Component):
 
         group = Signal.like(pixels.groups.payload, reset_less=True)
         pace = Signal(layouts.pace(config))
-        stepping, opens_block, opens_command = Signal(), Signal(), Signal()
+        stepping = Signal()
+        opens_block = Signal()
+        opens_command = Signal()
         tap = Signal(range(config.tap_words), reset_less=True)
         steps = Loops(m, [c.last_step])
 
@@ -107,7 +109,9 @@ class Walk(wiring.Component):
         with m.If(pace.last):
             m.d.sync += [opens_block.eq(0), opens_command.eq(0)]
 
-        block, block_end, ahead = (Signal(ring_position(config), name="ring") for _ in range(3))
+        block = Signal(ring_position(config))
+        block_end = Signal(ring_position(config))
+        ahead = Signal(ring_position(config))
         m.d.sync += [block_end.eq(block + c.block_words), ahead.eq(self.ring_head - block_end)]
         arrived = ~ahead[-1]
         with m.FSM():
@@ -167,7 +171,8 @@ class Walk(wiring.Component):
 
     def _timer(self, m: Module, start: Any, cycles: Any) -> Signal:
         """High from `cycles` after `start` on."""
-        left, expired = Signal(6), Signal(init=1)
+        left = Signal(6)
+        expired = Signal(init=1)
         with m.If(start):
             m.d.sync += [left.eq(cycles), expired.eq(0)]
         with m.Elif(~expired):

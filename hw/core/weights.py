@@ -69,7 +69,8 @@ class WeightRing(wiring.Component):
     def _request(self, m: Module) -> None:
         """One burst for each word. A freed word is read long before its refill can arrive."""
         c, request = self.commands.payload, self.reader.request
-        requested, claimed = Signal.like(self.head), Signal.like(self.head)
+        requested = Signal.like(self.head)
+        claimed = Signal.like(self.head)
         count = Signal.like(c.words)
         m.d.sync += claimed.eq(requested - self.tail)
         m.d.comb += [request.payload.beats.eq(self._config.weight_beats), self.reader.due.eq(c.due)]

@@ -34,6 +34,22 @@ def name(m: Module, plane: Value) -> Value:
     return shared
 
 
+def transpose(m: Module, words: list[Value]) -> list[Value]:
+    """The planes of 2 ** n numbers of 2 ** n bits.
+
+    It synthesises to wires. Swapping ever smaller blocks is for the simulator, which would
+    otherwise move each bit alone.
+    """
+    size, words = len(words), list(words)
+    for step in (1 << n for n in range(size.bit_length() - 1)):
+        low = Const(sum(1 << bit for bit in range(size) if not bit & step), size)
+        for upper in (index for index in range(size) if not index & step):
+            a, b = words[upper], words[upper + step]
+            words[upper] = name(m, a & low | (b & low).shift_left(step)[:size])
+            words[upper + step] = name(m, a.shift_right(step) & low | b & ~low)
+    return words
+
+
 def reduce_to_two(m: Module, columns: Columns, width: int) -> Columns:
     """Compresses to two planes a column at most, modulo 2 ** `width`, at two levels a cycle."""
     while max(map(len, columns)) > 2:

@@ -13,7 +13,8 @@ class Loops:
     """
 
     def __init__(self, m: Module, lasts: Sequence[Value]) -> None:
-        self.start, self.step = Signal(name="loops_start"), Signal(name="loops_step")
+        self.start = Signal(name="loops_start")
+        self.step = Signal(name="loops_step")
         self._at_end = [Signal(name="at_end", reset_less=True) for _ in lasts]
         for depth, (last, at_end) in enumerate(zip(lasts, self._at_end)):
             # Counting from 1 gives `at_end` a cycle early, so that it can be a flip-flop.

@@ -19,14 +19,16 @@ def join(sinks: Any, sources: Any) -> list[Any]:
     """Assigns nested lists of signals, each to each."""
     if not isinstance(sinks, list):
         return [sinks.eq(sources)]
-    return [line for pair in zip(sinks, sources, strict=True) for line in join(*pair)]
+    assert len(sinks) == len(sources)
+    return [line for pair in zip(sinks, sources) for line in join(*pair)]
 
 
 def delay(m: Module, value: _T, cycles: int, *, reset_less: bool = True) -> _T:
     """`value` as it was `cycles` ago. Give flags `reset_less=False`, so that a reset drops them."""
     late: Any = value
-    for _ in range(cycles):
-        early, late = late, Signal(late.shape(), reset_less=reset_less, name="late")
+    for _ in range(cycles):  # `src_loc_at` gives waveforms the caller's name for it
+        early = late
+        late = Signal(late.shape(), reset_less=reset_less, src_loc_at=1)
         m.d.sync += late.eq(early)
     return late
 
@@ -59,7 +61,8 @@ class Queue(wiring.Component):
         width = len(Value.cast(self.i.payload))
         m.submodules.memory = memory = Memory(shape=width, depth=self.depth, init=[])
         write, read = memory.write_port(), memory.read_port()
-        head, head_valid = Signal(width, reset_less=True), Signal()
+        head = Signal(width, reset_less=True)
+        head_valid = Signal()
         fetched = Signal()
         head_free = ~head_valid | self.o.ready
 
@@ -96,7 +99,8 @@ class SkidBuffer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        spare, spare_valid = Signal.like(self.i.payload, reset_less=True), Signal()
+        spare = Signal.like(self.i.payload, reset_less=True)
+        spare_valid = Signal()
         m.d.comb += self.i.ready.eq(~spare_valid)
         with m.If(~spare_valid):
             m.d.sync += spare.eq(self.i.payload)

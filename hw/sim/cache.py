@@ -95,7 +95,7 @@ def _build(config: Config, waveforms: bool, cxx: str, target: Path) -> None:
 
 def _write_rtlil(config: Config, target: Path) -> None:
     # Imported here, since a warm start needs no Amaranth.
-    from amaranth.back import rtlil
+    from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 
     from hw.core import Core
 
