@@ -75,7 +75,7 @@ def _layer(layer: Layer, speed: int) -> Part:
     with _device(speed) as device, host.open_device("numpy") as model:
         result = device.conv2d(**arguments)
         _compare(str(layer), result, model.conv2d(**arguments))
-    network, _ = conv2d.network(**arguments, dilation=1, pad_value=0, groups=1)
+    network, _ = conv2d.network(**arguments, pad_value=0, groups=1)
     predicted = compiler.predict(network)["cycles"]
     return {"name": str(layer), "macs": layer.macs, "cycles": result.cycles, "predicted": predicted}
 

@@ -20,12 +20,14 @@ class Layer(NamedTuple):
     kernel: int
     thresholded: bool = True
     stride: int = 1
+    dilation: int = 1
 
     def __str__(self) -> str:
         return (
             f"{self.height}x{self.width}, {self.inputs} to {self.outputs},"
             f" {self.kernel}x{self.kernel}"
             + (f", stride {self.stride}" if self.stride > 1 else "")
+            + (f", dilation {self.dilation}" if self.dilation > 1 else "")
             + ("" if self.thresholded else ", sums")
         )
 
@@ -44,8 +46,9 @@ class Layer(NamedTuple):
         flag = rng.choice([1, 1, 1, -1], (self.outputs, 1))
         quartiles = np.rint(mean + flag * deviation * np.array([-0.67, 0, 0.67]))
         table = np.hstack([quartiles, flag]).astype(np.int16) if self.thresholded else None
-        padding = self.kernel // 2
-        return {"x": x, "w": w, "stride": self.stride, "padding": padding, "thresholds": table}
+        geometry = {"stride": self.stride, "dilation": self.dilation}
+        padding = self.kernel // 2 * self.dilation
+        return {"x": x, "w": w, **geometry, "padding": padding, "thresholds": table}
 
 
 LARGE = Layer(45, 60, 256, 256, 3)
@@ -54,7 +57,9 @@ OTHER_LARGE = (
     Layer(150, 150, 32, 32, 5),
     Layer(112, 112, 96, 192, 3, stride=2),
     Layer(79, 79, 96, 96, 3),
+    Layer(79, 79, 96, 96, 3, dilation=2),
     Layer(56, 56, 128, 160, 3),
+    Layer(44, 31, 768, 64, 3),
     Layer(28, 28, 160, 160, 5),
     Layer(14, 14, 512, 576, 3),
 )

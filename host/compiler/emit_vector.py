@@ -89,7 +89,7 @@ def _routes(job: VectorJob, block: int, num_pe: int) -> Iterator[_Route]:
 def _zones(
     outputs: range, size: int, window: int, stride: int, padding: int
 ) -> list[tuple[range, int, int]]:
-    """Outputs whose windows the edges cut alike: (outputs, first input less stride * output, taps)."""
+    """Outputs whose windows the edges cut alike: (outputs, first input - stride * output, taps)."""
 
     def clipped(output: int) -> tuple[int, int]:
         start = output * stride - padding

@@ -46,7 +46,8 @@ class _Formats:
 
     def codes(self, name: str) -> Layout:
         tensor = self._tensors[name]
-        low, high = self._ranges.get(name) or tensor.bounds or ()
+        assert tensor.bounds is not None
+        low, high = self._ranges.get(name, tensor.bounds)
         digits = max(1, ((high - low).bit_length() + 1) // 2)
         if high - low > net.NARROW_SPAN:
             raise XnoriteError(f"{name} and its paddings span {low}..{high}, more than 8 bits")

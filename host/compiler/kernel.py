@@ -21,7 +21,7 @@ class Kernel:
 
     blocks: range
     planes: list[tuple[int, int]]
-    """(source, block of its channels) for each plane of the input that is read."""
+    """(source, block of its channels) for each plane of the input; the last may come twice."""
     plane: NDArray[Any]
     y: NDArray[Any]
     x: NDArray[Any]
@@ -110,4 +110,14 @@ def _kernel(job: ArrayJob, blocks: range, groups: range, num_pe: int) -> Kernel:
     largest = max(int(weights.max()), -int(weights.min()), 2 * doubled) - doubled
     exponents = (*[0] * doubled, *range(largest.bit_length()))
     sources = [divmod(int(key), shape[1]) for key in planes]
+    if len(sources) % 2 and _is_lopsided(y, x * job.sources[0].unit, plane == plane[-1]):
+        # A second copy of the last plane lies at the other parity, and takes half of its cells.
+        plane[len(plane) - np.count_nonzero(plane == plane[-1]) // 2 :] += 1
+        sources.append(sources[-1])
     return Kernel(blocks, sources, plane, y, x, left, lanes, weights, exponents, doubled, constant)
+
+
+def _is_lopsided(y: NDArray[Any], offset: NDArray[Any], cells: NDArray[Any]) -> bool:
+    """Whether these cells all lie in one bank at any pitch, as they do at an even dilation."""
+    y, offset = y[cells], offset[cells]
+    return len(y) > 3 and not ((y - y[0]) & 1 | (offset - offset[0]) & 1).any()

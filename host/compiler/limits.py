@@ -26,6 +26,8 @@ def obstacle(op: net.Op, tensors: dict[str, net.Tensor]) -> str | None:
         return _conv_obstacle(op, inputs[0], output)
     if isinstance(op, net.Threshold) and op.table.shape[1] >= isa.STAIR_ENTRIES:
         return f"it has {op.table.shape[1]} thresholds, more than {isa.STAIR_ENTRIES - 1}"
+    if isinstance(op, net.Threshold) and max(map(abs, inputs[0].bounds or ())) >= INT32[1]:
+        return "its input fills 32 bits, which leaves no threshold that is never reached"
     if isinstance(op, net.Pool) and inputs[0].narrow:
         return _window_obstacle(op.window, op.stride, op.padding, output)
     if not output.narrow and not _moves_whole_blocks(op, inputs, output):

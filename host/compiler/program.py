@@ -22,6 +22,8 @@ from hw.config import Config
 
 ALIGN_BYTES = 64
 """No cache line of the CPU holds parts of two regions."""
+_MAX_CYCLES = 3 << 30
+"""The counters have 32 bits, and a prediction may be a little short."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,12 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
     marked = layers[:: -ceil_div(len(layers), registers.LOG_MARKS)][::-1]
     for _, store in marked:
         store.mark = 1
+    predicted = cost.mark_times(script.commands, config)
+    if predicted[-1] > _MAX_CYCLES or len(script.commands) >= 1 << isa.COUNT_BITS:
+        raise XnoriteError(
+            f"one launch would take {predicted[-1]:,.0f} cycles and {len(script.commands):,} "
+            "commands, more than the accelerator can count; run the map in parts"
+        )
     return Program(
         [places[layout] for layout in launch.inputs],
         [places[layout] for layout in launch.outputs],
@@ -89,7 +97,7 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
         image_at + len(script.constants),
         len(script.commands),
         [job.layer for job, _ in marked],
-        cost.mark_times(script.commands, config),
+        predicted,
         progress,
     )
 
@@ -123,7 +131,8 @@ def _kept_on_chip(
         private = uses[output] == 2 and output not in launch.outputs and output.form is Form.CODES
         if not (private and isinstance(reader, ArrayJob) and reader.sources == (output,)):
             continue
-        if len(cut[reader]) > 1 or not reader.product.view.is_whole:
+        planes = cut[reader][0].planes
+        if len(cut[reader]) > 1 or not reader.product.view.is_whole or len({*planes}) < len(planes):
             continue
         strides = tile.whole_strides(reader, cut[reader][0], samples)
         needed = output.blocks(config.num_pe) * strides[1]

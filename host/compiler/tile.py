@@ -22,6 +22,7 @@ from hw.config import Config
 
 _MAX_TILE_PIXELS = 1 << 15
 _MAX_BLOCKS = 1 << isa.Conv.widths()["last_block"]
+_MAX_HOP = (1 << isa.Conv.widths()["hop_x"]) - 1
 _STRIP_CHOICES = 4
 
 
@@ -95,12 +96,16 @@ class _Planner:
     def placements(self, given: bool) -> Iterator[Tiling]:
         """Tile sizes, each with a way to hold its input."""
         room, (height, width) = self._config.feature_words, self._job.size
-        bands = [(1, lines) for lines in _sizes(height)]
-        bands += [(images, height) for images in _sizes(self._samples)[1:]]
+        # A command cannot hop between outputs that lie very far apart.
+        down, across = (
+            1 if axis.hop > _MAX_HOP else _MAX_TILE_PIXELS for axis in (self._y, self._x)
+        )
+        bands = [(1, lines) for lines in _sizes(min(height, down))]
+        bands += [(images, height) for images in _sizes(self._samples)[1:] if height <= down]
         line, plane = whole_strides(self._job, self._kernel, self._samples)
         stays = given or plane * self._planes <= room
         tried = 0
-        for columns in reversed(_sizes(width)):
+        for columns in reversed(_sizes(min(width, across))):
             fitting = False
             for images, lines in bands:
                 pixels = images * lines * columns * self._pool
@@ -136,6 +141,9 @@ class _Planner:
             plane = self._lines_read(images, lines, rows) * line | 1
             if most := min(room // share // plane, planes):
                 most -= most % 2 * (1 < most < planes)
+                # A short last slab would be over before the next tile's first has loaded.
+                even = ceil_div(planes, ceil_div(planes, most))
+                most = min(most, even + even % 2)
                 yield Tiling(Residence.SLABS, *tile, plane, most, rows < len(self._whole.rows))
                 return
 

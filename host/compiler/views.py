@@ -14,7 +14,7 @@ from host import network as net
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Channel c of pixel (y, x) is `channel[c]` of `leaves[leaf[c]]` at (y, x) * block + (dy, dx)."""
+    """Channel c at (y, x) is `channel[c]` of `leaves[leaf[c]]` at (y, x) * block + (dy, dx)."""
 
     leaves: tuple[str, ...]
     leaf: NDArray[Any]

@@ -80,7 +80,7 @@ class _Total(net.HostOp):
     levels: tuple[NDArray[Any], NDArray[Any]] | None
 
     def compute(self, *inputs: NDArray[Any]) -> NDArray[Any]:
-        total = np.sum(inputs, axis=0, dtype=np.int64)
+        total: NDArray[Any] = np.stack(inputs).sum(axis=0, dtype=np.int64)
         if self.levels is not None:
             table, falling = self.levels
             sums = total[..., None]
