@@ -1,0 +1,35 @@
+"""The shipped core, with only some of its units real."""
+
+from hw.config import SHIPPED
+from hw.core import Core
+from hw.core.arbiter import Arbiter
+from hw.core.array import Array, Row
+from hw.core.dma import Dma
+from hw.core.features import FeatureBuffer
+from hw.core.fetch import Fetch
+from hw.core.finish import Finish
+from hw.core.load import Load
+from hw.core.monitor import Monitor
+from hw.core.pixels import PixelCounter
+from hw.core.register_file import RegisterFile
+from hw.core.stairs import Stairs
+from hw.core.store import Store
+from hw.core.supervisor import Supervisor
+from hw.core.vector import Vector
+from hw.core.walk import Walk
+from hw.core.weights import WeightRing
+from sim_tests.formal.prover import Proof, anything
+
+UNITS = {
+    *(RegisterFile, Supervisor, Monitor, Dma, Arbiter, Fetch, Load, WeightRing, Walk),
+    *(PixelCounter, FeatureBuffer, Array, Row, Finish, Store, Vector, Stairs),
+}
+
+
+def core_with(*real):
+    """Its other units, its register port and DDR may do anything in any cycle."""
+    core = Core(SHIPPED)
+    proof, bus, port = Proof(core, UNITS - set(real)), core.bus, core.registers
+    proof.m.d.comb += anything(bus.waitrequest, bus.readdata, bus.readdatavalid)
+    proof.m.d.comb += anything(port.address, port.read, port.write, port.writedata, port.byteenable)
+    return proof

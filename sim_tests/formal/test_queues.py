@@ -1,0 +1,169 @@
+"""No queue is offered a payload while it is full, whatever the commands say.
+
+These queues have no `ready` that anything could wait for: their sources go by credits, or by
+a margin that covers what is in flight.
+"""
+
+from amaranth import Mux, Signal
+from amaranth.asserts import AnyConst
+
+from hw import isa
+from hw.config import SHIPPED
+from hw.core import array, features, fetch, layouts, load
+from hw.core.array import Array
+from hw.core.finish import Finish
+from hw.core.stairs import Stairs
+from hw.core.store import Store
+from hw.core.vector import Vector
+from hw.core.walk import Walk
+from hw.lib.ram import Ram
+from hw.lib.streams import Queue, fires
+from sim_tests.formal.prover import Proof, anything
+from sim_tests.formal.shipped import core_with
+
+
+def never_overflows(p, path):
+    queue = p.unit(path)
+    p.promise(queue.i.ready, when=queue.i.valid)
+    p.lemma(queue.level <= queue.depth)
+    p.reach(fires(queue.i))
+    return queue
+
+
+def held(p, path):
+    """All that is in a queue, its read pipeline included."""
+    return p.unit(path).level + p.signal(f"{path}.fetched") + p.unit(path).o.valid
+
+
+def test_a_queue_gives_back_what_it_took_in_order(tmp_path):
+    queue = Queue(4, 4)
+    p = Proof(queue)
+    p.m.d.comb += anything(queue.i.valid, queue.i.payload, queue.o.ready)
+    taken, given = Signal(4), Signal(4)
+    p.m.d.sync += [taken.eq(taken + fires(queue.i)), given.eq(given + fires(queue.o))]
+    inside = (taken - given)[:4]
+    # Any one place in the sequence, and so each.
+    place, payload = p.wire(AnyConst(4)), Signal(4)
+    with p.m.If(fires(queue.i) & (taken == place)):
+        p.m.d.sync += payload.eq(queue.i.payload)
+    ahead = (place - given)[:4]
+    p.promise((inside != 0) & ((ahead != 0) | (queue.o.payload == payload)), when=queue.o.valid)
+    p.promise(queue.empty == (inside == 0))
+    p.promise(
+        queue.o.valid,
+        when=p.past(inside != 0, 2) & ~p.past(fires(queue.o)) & ~p.past(fires(queue.o), 2),
+    )
+
+    fetched, memory = p.signal("fetched"), p.unit("memory")
+    read, write = memory.read_ports[0], memory.write_ports[0]
+    piped = fetched + queue.o.valid
+    p.lemma((inside == queue.level + piped) & (queue.level <= queue.depth))
+    p.lemma((write.addr == taken[:2]) & (read.addr == (given + piped)[:2]))
+    for row, data in enumerate(p.rows("memory")):
+        p.lemma(data == payload, when=(piped <= ahead) & (ahead < inside) & (place[:2] == row))
+    p.lemma(read.data == payload, when=fetched & (ahead == queue.o.valid))
+    p.reach(inside == queue.depth + 2)
+    p.reach(fires(queue.o) & (given == place) & (place == 5))
+    p.check(tmp_path, induction=4, cover=12)
+
+
+def test_the_load_unit(tmp_path):
+    p = core_with(load.Load)
+    never_overflows(p, "load.beats")
+    bursts = never_overflows(p, "load.bursts")
+    request, response = (getattr(p.unit("load").reader, name) for name in ("request", "response"))
+
+    owed = Signal(10)
+    asked = Mux(fires(request), request.payload.beats, 0)
+    p.m.d.sync += owed.eq(Mux(p.signal("halt"), 0, owed + asked - response.valid))
+    p.assume(owed != 0, when=response.valid)
+
+    claimed, taken, freed, room = (
+        p.signal(f"load.{name}") for name in ("claimed", "taken", "freed", "room")
+    )
+    total, asking = p.wire(owed + held(p, "load.beats")), p.in_state("load", "REQUEST")
+    p.lemma((total + freed == claimed + taken) & (claimed + taken <= load.QUEUE_BEATS))
+    p.lemma(request.payload.beats <= layouts.READ_BURST, when=asking)
+    p.lemma(total <= load.QUEUE_BEATS - layouts.READ_BURST, when=request.valid | asking & room)
+    p.lemma(asking & bursts.i.ready, when=request.valid)
+    p.reach(owed > layouts.READ_BURST)
+    p.check(tmp_path, induction=6, cover=16)
+
+
+def test_the_command_queues(tmp_path):
+    p = core_with(fetch.Fetch)
+    request, response = (getattr(p.unit("fetch").reader, name) for name in ("request", "response"))
+
+    # The beats that DDR owes of the oldest burst, and of the one after it.
+    first, second, halt = Signal(5), Signal(5), p.signal("halt")
+    ends = response.valid & response.payload.last
+    remaining = p.wire(Mux(ends, second, first - response.valid)[:5])
+    asked = Mux(fires(request), request.payload.beats, 0)
+    p.m.d.sync += [
+        first.eq(Mux(halt, 0, Mux(remaining == 0, asked, remaining))),
+        second.eq(Mux(halt | (remaining == 0), 0, Mux(ends, 0, second) | asked)),
+    ]
+    p.assume((first != 0) & (response.payload.last == (first == 1)), when=response.valid)
+
+    in_flight, arriving = p.signal("fetch.in_flight"), p.signal("fetch.valid")
+    p.lemma((in_flight == (first != 0) + (second != 0)) & ((first != 0) | (second == 0)))
+    p.lemma((first < layouts.READ_BURST) & (second < layouts.READ_BURST))
+    beats = request.payload.beats
+    p.lemma((second == 0) & (beats != 0) & (beats < layouts.READ_BURST), when=request.valid)
+    left = p.signal("fetch.left")
+    p.lemma(left != 0, when=p.in_state("fetch", "SIZE", "REQUEST"))
+    last_burst = left <= layouts.READ_BURST // isa.COMMAND_BEATS
+    p.lemma(p.signal("fetch.last") == last_burst, when=request.valid)
+    for unit in ("loads", "weights", "convs", "stores"):
+        queue = never_overflows(p, f"fetch.{unit}.queue")
+        coming = arriving + first + second + Mux(request.valid, beats, 0)
+        p.lemma(queue.level + coming <= queue.depth)
+    p.reach(second != 0)
+    p.check(tmp_path, induction=4, cover=12)
+
+
+def test_the_vector_unit(tmp_path):
+    p = core_with(Store, Vector)
+    never_overflows(p, "store.vector.queue")
+    p.check(tmp_path, induction=16, cover=20)
+
+
+def test_the_store_unit(tmp_path):
+    p = core_with(Store, Stairs)
+    beats, bursts = (never_overflows(p, f"store.{name}") for name in ("beats", "bursts"))
+    qwords = p.unit("store.stairs").qwords
+    searching = sum([p.signal("store.stairs.valid"), *p.signals("store.stairs.back_valid")])
+    sending = Mux(p.signal("store.stairs.sending"), 4 - p.signal("store.stairs.digit"), 0)
+    coming = p.wire(
+        4 * searching
+        + sending.as_unsigned()
+        + qwords.valid
+        + p.signal("store.valid")
+        + p.signal("store.full")
+    )
+    p.lemma(beats.level + coming <= beats.depth)
+    p.lemma(bursts.level + bursts.i.valid + coming <= bursts.depth)
+    p.reach(qwords.valid)
+    p.check(tmp_path, induction=3, cover=24)
+
+
+def test_the_finish_stage(tmp_path):
+    p = core_with(Walk, Array, Finish)
+    queue, unit = never_overflows(p, "finish.queue"), p.unit("finish")
+
+    def age(event):
+        cycles = Signal(8, init=255)
+        p.m.d.sync += cycles.eq(Mux(event, 0, cycles + (cycles != 255)))
+        return cycles
+
+    # Results stop coming a fixed time after `room` has fallen, and come at one a cycle at most.
+    closed, drained = age(unit.room), age(unit.done.valid)
+    to_finish, drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED), 8 * SHIPPED.rows
+    p.lemma(queue.level <= queue.depth - 100 + closed)
+    p.lemma(closed <= drained + to_finish)
+
+    group = unit.done.payload.shape()(p.signal("finish.group"))
+    with_work = p.signal("finish.draining") & group.real.any()
+    p.lemma((drained < drain) & (group.real << (drained >> 3) < 1 << SHIPPED.rows), when=with_work)
+    p.lemma(p.signal("finish.turn") == drained[:3], when=with_work & group.output[1])
+    p.check(tmp_path, induction=to_finish + 2, cover=40)
