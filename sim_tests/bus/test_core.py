@@ -24,8 +24,7 @@ class Registers:
         await self._master.write(offset // 4, value)
 
 
-@cocotb.test(timeout_time=200, timeout_unit="us")
-async def a_layer_under_random_waitrequest(dut):
+async def power_up(dut):
     registers = Registers(dut)
     dut.rst.value = 1
     Clock(dut.clk, 10, "ns").start(start_high=False)
@@ -33,7 +32,12 @@ async def a_layer_under_random_waitrequest(dut):
     port = CocotbPort(dut.clk, registers, dut.irq, dut, "bus_")
     await ClockCycles(dut.clk, 8)
     dut.rst.value = 0
-    await run_a_layer(port)
+    return port
+
+
+@cocotb.test(timeout_time=200, timeout_unit="us")
+async def a_layer_under_random_waitrequest(dut):
+    await run_a_layer(await power_up(dut))
 
 
 def test_core(tmp_path):

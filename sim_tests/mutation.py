@@ -1,0 +1,119 @@
+"""Plants faults in a copy of the tree, one at a time, and fails unless the tests catch each.
+
+    python -m sim_tests.mutation [NUMBER...]
+
+Each fault names the quickest of the usual tests that catch it. Those must pass without it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+_TESTS_FAILED = 1
+
+
+class Fault(NamedTuple):
+    what: str
+    file: str
+    right: str
+    wrong: str
+    tests: str
+
+
+_RANDOM = "system/test_random_layers.py -k tiny"
+_BUS, _QUEUES, _UNITS = "formal/test_bus.py", "formal/test_queues.py", "unit/test_units.py"
+_FAULTS = "system/test_faults.py -k"
+
+# fmt: off
+FAULTS = [
+    Fault("DMA may pass the window's end by a beat", "hw/core/dma.py",
+          "end <= self.window.size", "end <= self.window.size + 1", _BUS),
+    Fault("an abort cuts a write burst short", "hw/core/dma.py",
+          "(self.write_data.valid | self.stop)", "self.write_data.valid & ~self.stop",
+          f"{_FAULTS} abort"),
+    Fault("the interrupt does not wait for the write fence", "hw/core/dma.py",
+          "unfenced.eq(1)", "unfenced.eq(0)", _BUS),
+    Fault("the load unit's credit forgets its own lag", "hw/core/load.py",
+          "QUEUE_BEATS - 2 * layouts.READ_BURST", "QUEUE_BEATS - layouts.READ_BURST",
+          f"{_QUEUES} -k load"),
+    Fault("the store queues have too small a margin", "hw/core/store.py",
+          "_IN_FLIGHT = 32", "_IN_FLIGHT = 4", f"{_QUEUES} -k store"),
+    Fault("the accumulator doubles where it should quadruple", "hw/core/array.py",
+          "total << 2", "total << 1", _UNITS),
+    Fault("the threshold search misses a tie", "hw/core/stairs.py",
+          ">= table.data", "> table.data", _UNITS),
+    Fault("the finish stage misses a tie", "hw/core/finish.py",
+          "magnitude[:size] >= distance", "magnitude[:size] > distance", _RANDOM),
+    Fault("padding starts a column late", "hw/core/features.py",
+          "x >= width", "x > width", _RANDOM),
+    Fault("checksums are not checked", "hw/core/fetch.py",
+          "known & (checksum == isa.CHECKSUM)", "known", f"{_FAULTS} flipped"),
+    Fault("a load may overwrite what is still being read", "host/compiler/script.py",
+          "self._used if writes else self._written", "self._written", _RANDOM),
+    Fault("a table is taken as held after it was overwritten", "host/compiler/script.py",
+          "at >= self._next - self._entries", "at >= self._next - 2 * self._entries", _RANDOM),
+    Fault("a map's room is given away before its last reader", "host/compiler/program.py",
+          "if last_reader[layout] is job:", "if layout in last_reader:", _RANDOM),
+    Fault("accumulators may wrap", "host/compiler/steps.py",
+          "by_taps, by_sum))", "by_taps))", "system/test_conv2d.py -k largest"),
+    Fault("falling thresholds are one off after a pool", "host/compiler/staircase.py",
+          "1 - self.table[:, ::-1]", "-self.table[:, ::-1]", _RANDOM),
+    Fault("all digits get the lowest one's padding code", "host/compiler/steps.py",
+          "[kernel.plane[cell]] >> 2 * digit", "[kernel.plane[cell]]", _RANDOM),
+    Fault("inputs stay in the CPU's cache", "host/runtime/memory.py",
+          "self._port.sync_for_device(offset, program.scratch_at)", "pass",
+          "system/test_board.py"),
+    Fault("programs overlap in the DMA buffer", "host/runtime/memory.py",
+          "offset = start + other.size", "offset = start + other.image_at",
+          f"{_FAULTS} back_to_back"),
+    Fault("a failed run does not drain the bus", "host/runtime/driver.py",
+          "forget()\n            control.drain(port)", "forget()", f"{_FAULTS} interrupt"),
+    Fault("the driver overlooks a fault", "host/runtime/control.py",
+          "if now.fault:", "if now.fault == Fault.STALLED:", f"{_FAULTS} leaves"),
+]
+# fmt: on
+
+
+def _pytest(tree, tests, cache=None):
+    """A changed gateware gets a simulator cache of its own, which goes with the copy."""
+    environment = {**os.environ, "PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": "1", "CI": "1"}
+    environment |= {"XNORITE_CACHE": str(cache)} if cache else {}
+    command = [sys.executable, "-m", "pytest", "-qx", "--tb=no", *f"sim_tests/{tests}".split()]
+    return subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True)
+
+
+def main(numbers):
+    missed, passing = 0, set()
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch, "tree")
+        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+        Path(scratch, "shared").symlink_to(ROOT.parent / "shared")
+        for number in numbers:
+            fault = FAULTS[number - 1]
+            if fault.tests not in passing and (sound := _pytest(tree, fault.tests)).returncode:
+                sys.exit(f"{fault.tests} fails with no fault planted:\n{sound.stdout}")
+            passing.add(fault.tests)
+
+            source = tree / fault.file
+            text = source.read_text()
+            source.write_text(text.replace(fault.right, fault.wrong))
+            cache = Path(scratch, "cache") if fault.file.startswith("hw/") else None
+            ran = _pytest(tree, fault.tests, cache)
+            source.write_text(text)
+
+            failures = [line for line in ran.stdout.splitlines() if line.startswith("FAILED ")]
+            caught = ran.returncode == _TESTS_FAILED and failures
+            missed += not caught
+            verdict = f"caught by {failures[0].split()[1]}" if caught else "MISSED"
+            print(f"{number:2} {fault.what}: {verdict}", flush=True)
+    print(f"{len(numbers) - missed} of {len(numbers)} faults caught")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main([*map(int, sys.argv[1:])] or range(1, len(FAULTS) + 1)))

@@ -1,0 +1,182 @@
+"""Seeded random integer networks, which reach every operation and every kind of tiling."""
+
+import numpy as np
+
+from host import bounds, reference
+from host import network as net
+from host.compiler import limits
+
+ACTIVATIONS = [(0, 3), (0, 3), (-1, 1), (-2, 1), (0, 1), (0, 255), (-128, 127), (-8, 7), (0, 63)]
+WEIGHTS = [(-1, 1)] * 4 + [(-1, 0, 1), range(-128, 128), range(-3, 4, 2), range(-7, 8), range(256)]
+
+
+class RandomNetwork:
+    """Grows a network while running it, so that thresholds land among the values that occur."""
+
+    def __init__(self, seed, num_pe):
+        self.rng = rng = np.random.default_rng(seed)
+        self.num_pe = num_pe
+        shape = (self.side(), self.side(), self.channels())
+        low, high = self.pick(ACTIVATIONS)
+        self.x = rng.integers(low, high + 1, (self.pick([1, 1, 2, 3, 5]), *shape))
+        self.tensors, self.values = {"x": net.Tensor(shape, (low, high))}, {"x": self.x}
+        self.ops, self.last = [], "x"
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def number(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def side(self):
+        return self.number(1, self.pick([4, 12, 12, 24]))
+
+    def channels(self):
+        block = self.num_pe
+        return self.pick([self.number(1, 4), self.number(1, 3 * block), block, 2 * block])
+
+    def network(self):
+        return net.Network("x", self.last, self.tensors, tuple(self.ops))
+
+    def add(self, kind, inputs, *fields):
+        """Keeps the operation if the accelerator takes it and it stays small."""
+        name = f"t{len(self.ops)}"
+        op = kind(name, tuple(inputs), name, *fields)
+        shape = bounds.shape(op, [self.tensors[source] for source in inputs])
+        if min(shape) < 1 or np.prod(shape[:2]) * -(-shape[2] // self.num_pe) > 600:
+            return False
+        if kind is net.Conv and self.steps(op, shape) > 20_000:
+            return False
+        tensor = bounds.infer(op, self.tensors)
+        if limits.obstacle(op, {**self.tensors, name: tensor}):
+            return False
+        self.tensors[name], self.last = tensor, name
+        self.values[name] = reference.apply(op, self.tensors, *map(self.values.get, inputs))
+        self.ops.append(op)
+        return True
+
+    def steps(self, op, shape):
+        """Roughly what a convolution costs the array."""
+        low, high = self.tensors[op.inputs[0]].bounds
+        bits = (high - low).bit_length() * int(np.abs(op.weights).max()).bit_length()
+        blocks = [-(-size // self.num_pe) for size in (op.weights.shape[3], shape[2])]
+        return (
+            len(self.x)
+            * shape[0]
+            * shape[1]
+            * op.weights[0, ..., 0].size
+            * np.prod(blocks)
+            * bits
+            / 8
+        )
+
+    def conv(self, source=None, same=False):
+        source = source or self.last
+        (height, width, depth), (low, high) = (
+            self.tensors[source].shape,
+            self.tensors[source].bounds,
+        )
+        groups = self.pick([1, 1, 1, *(g for g in (2, 3, depth) if depth % g == 0)])
+        outputs = groups * self.number(1, max(1, 2 * self.num_pe // groups + 1))
+        kernel = [self.number(1, self.pick([1, 3, 3, 3, 5, 11])) for _ in "yx"]
+        stride, dilation = ([self.pick([1, 1, 1, 2, 3, 4]) for _ in "yx"] for _ in range(2))
+        if same:
+            groups, outputs, kernel, stride, dilation = 1, depth, [3, 3], [1, 1], [1, 1]
+        padding = []
+        for size, taps, gap in zip((height, width), kernel, dilation):
+            missing = max(0, (taps - 1) * gap + 1 - size)
+            before = self.number(0, missing) + self.pick([0, 0, 1, 4])
+            padding += [1, 1] if same else [before, max(0, missing - before) + self.pick([0, 0, 1])]
+        shape = (outputs, *kernel, depth // groups)
+        if np.prod(shape) > 500_000:
+            return False
+        weights = self.rng.choice(
+            self.pick(WEIGHTS[:5] if np.prod(shape) > 20_000 else WEIGHTS), shape
+        )
+        pad_value = self.pick([0, 1, low, high])
+        geometry = tuple(stride), tuple(dilation), tuple(padding), pad_value, groups
+        return self.add(net.Conv, [source], weights.astype(np.int16), 0, *geometry)
+
+    def threshold(self):
+        seen = self.values[self.last].reshape(-1, self.tensors[self.last].shape[2]).astype(np.int64)
+        steps, channels = self.pick([1, 2, 2, 3, 3, 3, 3, 7, 15, 255]), seen.shape[1]
+        table = seen[self.rng.integers(len(seen), size=steps)].T.copy()
+        far = self.rng.random(table.shape) < self.pick([0, 0.1])
+        table[far] = self.rng.choice([-(1 << 33), 1 << 33], far.sum())
+        falling = self.rng.random(channels) < self.pick([0, 0.4])
+        base = self.pick([0, -1, -(steps // 2) - 1])
+        return self.add(net.Threshold, [self.last], np.sort(table), falling, base)
+
+    def scale(self):
+        shape = self.tensors[self.last].shape
+        twins = [name for name, tensor in self.tensors.items() if tensor.shape == shape]
+        inputs = [self.last, self.pick(twins)][: self.pick([1, 2, 2])]
+        top = 1 << self.pick([1, 8, 23])
+        multipliers = self.rng.integers(-top, top, (len(inputs), shape[2]))
+        sizes = [max(map(abs, self.tensors[name].bounds)) * top for name in inputs]
+        shifts = tuple(
+            min(31, max(size.bit_length() - 29, 0) + self.pick([0, 3, 9])) for size in sizes
+        )
+        bias = self.rng.integers(-top, top, shape[2])
+        return self.add(net.Scale, inputs, multipliers, shifts, bias, self.pick([False, True]))
+
+    def pool(self):
+        size = self.tensors[self.last].shape[:2]
+        window = self.pick([(2, 2), (2, 2), (3, 3), (1, 2), (3, 2), size])
+        stride = self.pick([window, window, (1, 1), (2, 2)])
+        padding = tuple(self.number(0, window[i // 2] - 1) for i in range(4))
+        mode = self.pick(["max", "max", "max", "sum", "mean"])
+        return self.add(
+            net.Pool, [self.last], mode, window, stride, self.pick([(0,) * 4] * 2 + [padding])
+        )
+
+    def rearrange(self):
+        height, width, depth = self.tensors[self.last].shape
+        block = self.pick([(2, 2), (1, 2), (3, 1)])
+        kind = self.pick([net.Concat, net.Select, net.SpaceToDepth, net.DepthToSpace, net.Upsample])
+        if kind is net.Concat:
+            twins = [name for name, t in self.tensors.items() if t.shape[:2] == (height, width)]
+            return self.add(
+                kind, [self.pick(twins), self.last, self.pick(twins)][: self.number(2, 3)]
+            )
+        if kind is net.Select:
+            picks = np.arange(depth)
+            choices = [picks[depth // 2 :], self.rng.permutation(depth), self.rng.choice(picks, 9)]
+            return self.add(kind, [self.last], self.pick(choices))
+        if kind is net.SpaceToDepth:
+            block = self.pick([block, (height, width)])
+            return not (height % block[0] or width % block[1]) and self.add(
+                kind, [self.last], block
+            )
+        fits = kind is net.Upsample or depth % (block[0] * block[1]) == 0
+        return fits and self.add(kind, [self.last], block)
+
+    def residual(self):
+        return self.conv(same=True) and self.scale()
+
+
+def random_layer(seed, num_pe):
+    """(network, input) of one convolution, often with thresholds and pooling."""
+    maker = RandomNetwork(seed, num_pe)
+    while not maker.conv():
+        pass
+    for step in maker.pick(
+        [[], [maker.threshold], [maker.threshold, maker.pool], [maker.pool, maker.threshold]]
+    ):
+        step()
+    return maker.network(), maker.x
+
+
+def random_network(seed, num_pe):
+    maker = RandomNetwork(seed, num_pe)
+    length = maker.number(2, 9)
+    while len(maker.ops) < length:
+        if not maker.tensors[maker.last].narrow and maker.pick([0, 0, 0, 1]):
+            maker.threshold()
+        others = [maker.threshold, maker.scale, maker.pool, maker.rearrange, maker.rearrange]
+        narrow = maker.tensors[maker.last].narrow and not any(
+            isinstance(op, net.Conv) for op in maker.ops[-1:]
+        )
+        usual = [maker.conv] * 3 + [maker.residual] if narrow else [maker.threshold] * 4
+        maker.pick(others + usual)()
+    return maker.network(), maker.x
