@@ -73,9 +73,11 @@ class Arbiter(wiring.Component):
                 burst.beats.eq(request.payload.beats),
                 burst.write.eq(request is write),
                 burst.tag.eq(tag),
+                request.ready.eq(1),
             ]
-            m.d.comb += request.ready.eq(1)
 
+        # A request is acknowledged a cycle after it was copied, while the copy bars the next.
+        m.d.sync += [request.ready.eq(0) for request in (fetch, load, weights, write)]
         with m.If(self.bursts.valid):
             m.d.sync += self.bursts.valid.eq(~self.bursts.ready)
         with m.Elif(writing & write.valid):

@@ -6,7 +6,7 @@ DDR -> fetch -> load -> features -+-> array -> finish -> store (vector, stairs) 
 
 from typing import Any
 
-from amaranth import Module, ResetInserter, Signal
+from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -29,7 +29,7 @@ from hw.lib.streams import delay, fires, join
 
 
 class Core(wiring.Component):
-    """The accelerator, in one clock domain. It touches the bus only between a start and `irq`."""
+    """The accelerator, on one clock. It touches the bus only between a start and `irq`."""
 
     bus: Any
     registers: Any
@@ -55,10 +55,13 @@ class Core(wiring.Component):
 
         halt = Signal(init=1)
         m.d.sync += halt.eq(supervisor.halt)
+        # `halt` covers the power-on reset too, so one flip-flop is the units' whole reset.
+        m.domains.run = run = ClockDomain(local=True)
+        m.d.comb += [run.clk.eq(ClockSignal()), run.rst.eq(halt)]
 
         def unit(name: str, component: Any) -> Any:
             """Adds a unit that is held in reset outside a run."""
-            m.submodules[name] = ResetInserter(halt)(component)
+            m.submodules[name] = DomainRenamer("run")(component)
             return component
 
         arbiter = unit("arbiter", Arbiter())

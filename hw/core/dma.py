@@ -84,7 +84,7 @@ class Dma(wiring.Component):
         last_write = Signal.like(cycle.address)
         is_read = Signal()
         fence = Signal()
-        is_write = left != 0
+        is_write = Signal()
         m.d.comb += [
             cycle.read.eq(is_read & pending.w_rdy),
             cycle.write.eq(is_write & (self.write_data.valid | self.stop)),
@@ -105,7 +105,7 @@ class Dma(wiring.Component):
         with m.If(fires(pins.i)):
             m.d.sync += is_read.eq(0)
             with m.If(is_write):
-                m.d.sync += left.eq(left - 1)
+                m.d.sync += [left.eq(left - 1), is_write.eq(left != 1)]
         with m.If(fence):
             m.d.sync += [
                 cycle.address.eq(last_write),
@@ -120,6 +120,7 @@ class Dma(wiring.Component):
                 cycle.beats.eq(checked.beats),
                 tag.eq(checked.tag),
                 is_read.eq(~checked.write),
+                is_write.eq(checked.write),
             ]
             with m.If(checked.write):
                 m.d.sync += [

@@ -11,7 +11,7 @@ from hw.config import Config
 from hw.core import layouts, walk
 from hw.core.array import TAP_PAIR
 from hw.lib.ram import Ram
-from hw.lib.streams import delay
+from hw.lib.streams import delay, fires
 
 LATENCY = 2 + Ram.LATENCY + 1
 """Cycles from `window` to `codes`."""
@@ -73,13 +73,14 @@ class FeatureBuffer(wiring.Component):
     def _bank_writes(self, m: Module) -> list[tuple[Value, Value, Value]]:
         """(enable, address, qword) for the even and the odd bank."""
         write = Signal(layouts.LOCAL_WRITE, reset_less=True)
-        m.d.comb += self.loaded.ready.eq(~self.stored.valid)
-        with m.If(self.stored.valid):
-            m.d.sync += write.eq(self.stored.payload)
+        m.d.sync += self.loaded.ready.eq(~self.stored.valid)
+        stored = delay(m, self.stored.payload, 1)
+        with m.If(delay(m, self.stored.valid, 1, reset_less=False)):
+            m.d.sync += write.eq(stored)
         with m.Else():
             m.d.sync += [
                 write.eq(self.loaded.payload),
-                write.mask.eq(Mux(self.loaded.valid, self.loaded.payload.mask, 0)),
+                write.mask.eq(Mux(fires(self.loaded), self.loaded.payload.mask, 0)),
             ]
         crossed, qwords = write.address[0], TAP_PAIR(write.data)
         addresses = (write.address[1:] + crossed, write.address[1:])

@@ -22,7 +22,8 @@ _BURST = data.StructLayout(
         "ends_command": 1,
     }
 )
-_ADDRESSED = data.StructLayout({"target": 3, "parcel": picture.PARCEL})
+_STREAMED = (isa.Target.PICTURE, isa.Target.FEATURES, isa.Target.OPERANDS)
+_ADDRESSED = data.StructLayout({"target": 3, "route": len(_STREAMED), "parcel": picture.PARCEL})
 
 
 class Load(wiring.Component):
@@ -163,6 +164,7 @@ class Load(wiring.Component):
             beats.ready.eq(bursts.valid & addressed.ready),
             bursts.ready.eq(beats.valid & addressed.ready & beat.last),
             addressed.payload.target.eq(burst.target),
+            addressed.payload.route.eq(Cat(burst.target == target for target in _STREAMED)),
             parcel.write.address.eq(Mux(first & burst.opens_run, burst.local, following)),
             parcel.write.data.eq(beat.data),
             parcel.write.mask.eq(~Cat(first & burst.skips_first, beat.last & burst.skips_last)),
@@ -173,32 +175,31 @@ class Load(wiring.Component):
             m.d.sync += [first.eq(beat.last), following.eq(parcel.write.address + qwords)]
 
     def _deliver(self, m: Module, addressed: Any, packer: picture.PicturePacker) -> None:
-        target, parcel = addressed.payload.target, addressed.payload.parcel
+        """All else waits for the packer to empty, so that commands finish in order."""
+        parcel, (to_packer, to_features, to_vector) = (
+            addressed.payload.parcel,
+            addressed.payload.route,
+        )
+        to_table = ~addressed.payload.route.any()
+        offered = addressed.valid & ~packer.o.valid
+        taken = to_table | to_features & self.features.ready | to_vector & self.operands.ready
         m.d.comb += [
+            packer.i.valid.eq(addressed.valid & to_packer),
             packer.i.payload.eq(parcel),
             packer.o.ready.eq(self.features.ready),
-            self.features.valid.eq(packer.o.valid),
+            self.features.valid.eq(packer.o.valid | offered & to_features),
             self.features.payload.eq(Mux(packer.o.valid, packer.o.payload.write, parcel.write)),
+            self.operands.valid.eq(offered & to_vector),
             self.operands.payload.eq(parcel.write.data),
+            addressed.ready.eq(to_packer & packer.i.ready | ~packer.o.valid & taken),
         ]
         m.d.sync += [
-            self.tables.valid.eq(0),
-            self.tables.payload.target.eq(target),
+            self.tables.valid.eq(offered & to_table),
+            self.tables.payload.target.eq(addressed.payload.target),
             self.tables.payload.address.eq(parcel.write.address[1:]),
             self.tables.payload.data.eq(parcel.write.data),
-            self.done.eq(fires(packer.o) & packer.o.payload.ends_command),
+            self.done.eq(
+                fires(packer.o) & packer.o.payload.ends_command
+                | offered & taken & parcel.ends_command
+            ),
         ]
-        with m.If(target == isa.Target.PICTURE):
-            m.d.comb += [packer.i.valid.eq(addressed.valid), addressed.ready.eq(packer.i.ready)]
-        with m.Elif(~packer.o.valid):
-            with m.Switch(target):
-                for kind, port in (
-                    (isa.Target.FEATURES, self.features),
-                    (isa.Target.OPERANDS, self.operands),
-                ):
-                    with m.Case(kind):
-                        m.d.comb += [port.valid.eq(addressed.valid), addressed.ready.eq(port.ready)]
-                with m.Default():
-                    m.d.comb += addressed.ready.eq(1)
-                    m.d.sync += self.tables.valid.eq(addressed.valid)
-            m.d.sync += self.done.eq(fires(addressed) & parcel.ends_command)

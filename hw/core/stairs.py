@@ -53,7 +53,9 @@ class Stairs(wiring.Component):
         valid = Signal()
         compared = delay(m, token, Ram.LATENCY)
         back = delay(m, compared, 1)
-        back_valid = delay(m, valid, Ram.LATENCY + 1, reset_less=False)
+        comparing = delay(m, valid, Ram.LATENCY, reset_less=False)
+        again = delay(m, comparing & ~compared.probe[0], 1, reset_less=False)
+        found = delay(m, comparing & compared.probe[0], 1, reset_less=False)
 
         codes = Signal(_CODES)
         for lane in range(isa.VECTOR_LANES):
@@ -70,7 +72,6 @@ class Stairs(wiring.Component):
         # A pause after each pixel leaves time to send its digits before the next one's arrive.
         beat = Signal(range(isa.WIDE_BEATS))
         pause = Signal(_MAX_DIGITS - 1)
-        again = back_valid & ~back.probe[0]
         m.d.comb += [self.items.ready.eq(~again & ~pause[0] & self.room), self.working.eq(valid)]
         m.d.sync += [valid.eq(again | fires(self.items)), pause.eq(pause >> 1)]
         with m.If(again):
@@ -97,7 +98,7 @@ class Stairs(wiring.Component):
         ]
         with m.If((digit == c.last_digit) | digit.all()):  # bounded, even if the command changes
             m.d.sync += sending.eq(0)
-        with m.If(back_valid & back.probe[0]):
+        with m.If(found):
             for bit, plane in enumerate(planes):
                 m.d.sync += plane.eq(Cat(plane[isa.VECTOR_LANES :], *(code[bit] for code in codes)))
             with m.If(back.beat.all()):

@@ -11,7 +11,7 @@ from hw.core import layouts
 from hw.core.stairs import Stairs
 from hw.core.vector import Vector
 from hw.lib.loops import Loops
-from hw.lib.streams import Queue, delay, fires
+from hw.lib.streams import Queue, SkidBuffer, delay, fires
 
 QUEUE_BEATS = 512
 QUEUE_BURSTS = 256
@@ -72,7 +72,7 @@ class Store(wiring.Component):
         wiring.connect(m, beats.o, wiring.flipped(self.writer.data))
         room = Signal()
         start = Signal()
-        moving = Signal()
+        goes_on = Signal()
         m.d.sync += [
             room.eq(
                 (beats.level < QUEUE_BEATS - _IN_FLIGHT)
@@ -83,8 +83,8 @@ class Store(wiring.Component):
             ),
         ]
 
-        valid, value = self._source(m, start, moving, room)
-        place = self._place(m, start, moving, valid)
+        valid, value = self._source(m, start, goes_on, room)
+        place = self._place(m, start, goes_on, valid)
         valid = delay(m, valid, 1, reset_less=False)
         write, write_valid, place = self._pack(m, valid, delay(m, value, 1), place)
         m.d.comb += [
@@ -111,35 +111,48 @@ class Store(wiring.Component):
         ]
         return m
 
-    def _source(self, m: Module, start: Signal, moving: Signal, room: Signal) -> tuple[Any, Any]:
-        """(valid, value) of the command's source."""
+    def _source(self, m: Module, start: Signal, goes_on: Signal, room: Signal) -> tuple[Any, Any]:
+        """(valid, value) of the command's source. `goes_on` says that the next cycle wants one."""
         c = self.commands.payload
         m.submodules.vector = vector = Vector()
         m.submodules.stairs = stairs = Stairs()
-        wiring.connect(m, wiring.flipped(self.operands), vector.operands)
+        m.submodules.operands = operands = SkidBuffer(layouts.BEAT)
+        wiring.connect(m, wiring.flipped(self.operands), operands.i)
+        wiring.connect(m, operands.o, vector.operands)
         wiring.connect(m, wiring.flipped(self.tables), vector.tables, stairs.tables)
-        direct, searched = ~c.source[1], c.source == isa.Source.DIGITS
-        taking = moving & room
+        direct = delay(m, ~c.source[1], 1)
+        searched = delay(m, c.source == isa.Source.DIGITS, 1)
+        takes_results = Signal()
+        takes_items = Signal()
+        takes_digits = Signal()
+        m.d.sync += [
+            takes_results.eq(goes_on & room & ~c.source[1]),
+            takes_items.eq(goes_on & room & (c.source == isa.Source.VECTOR)),
+            takes_digits.eq(goes_on & (c.source == isa.Source.DIGITS)),
+        ]
         m.d.comb += [
             vector.command.eq(c),
-            vector.start.eq(start & ~direct),
+            vector.start.eq(start & c.source[1]),
             vector.sums.valid.eq(self.results.valid),
             vector.sums.payload.eq(self.results.payload),
-            self.results.ready.eq(vector.sums.ready | direct & taking),
+            self.results.ready.eq(vector.sums.ready | takes_results),
             stairs.command.eq(c),
             stairs.room.eq(room),
             stairs.items.valid.eq(vector.items.valid & searched),
             stairs.items.payload.eq(vector.items.payload),
-            vector.items.ready.eq(Mux(searched, stairs.items.ready, taking)),
+            vector.items.ready.eq(searched & stairs.items.ready | takes_items),
             self.vector_working.eq(vector.working | stairs.working),
         ]
-        offered = Mux(direct, self.results.valid, vector.items.valid)
-        valid = Mux(searched, stairs.qwords.valid & moving, offered & taking)
+        valid = (
+            takes_results & self.results.valid
+            | takes_items & vector.items.valid
+            | takes_digits & stairs.qwords.valid
+        )
         beat = Mux(direct, self.results.payload, vector.items.payload)
         low = Mux(searched, stairs.qwords.payload, beat[: layouts.QWORD])
         return valid, Cat(low, beat[layouts.QWORD :])
 
-    def _place(self, m: Module, start: Signal, moving: Signal, valid: Any) -> Any:
+    def _place(self, m: Module, start: Signal, goes_on: Signal, valid: Any) -> Any:
         """Runs the command's loops. The `_PLACE` of a value comes a cycle after it."""
         c = self.commands.payload
         wide = c.source[0] ^ c.source[1]
@@ -147,7 +160,15 @@ class Store(wiring.Component):
         loops = Loops(m, [last_in_run, c.last_0, c.last_1, c.last_2])
         run_start = Signal.like(c.address)
         offset = Signal.like(c.run)
-        m.d.comb += [loops.start.eq(~moving), loops.step.eq(valid)]
+        moving = delay(m, goes_on, 1, reset_less=False)
+        retiring = self.commands.ready
+        m.d.comb += [
+            start.eq(self.commands.valid & ~moving & ~retiring),
+            goes_on.eq(start | moving & ~(valid & loops.last)),
+            loops.start.eq(~moving),
+            loops.step.eq(valid),
+        ]
+        m.d.sync += retiring.eq(moving & ~goes_on)
         with m.If(~moving):
             m.d.sync += [run_start.eq(c.address), offset.eq(0)]
         with m.Elif(valid & loops.ends(1)):
@@ -155,18 +176,6 @@ class Store(wiring.Component):
             m.d.sync += [run_start.eq(run_start + jump), offset.eq(0)]
         with m.Elif(valid):
             m.d.sync += offset.eq(offset + Cat(~wide, wide))
-
-        with m.FSM():
-            with m.State("IDLE"), m.If(self.commands.valid):
-                m.d.comb += start.eq(1)
-                m.d.sync += moving.eq(1)
-                m.next = "MOVE"
-            with m.State("MOVE"), m.If(valid & loops.last):
-                m.d.sync += moving.eq(0)
-                m.next = "RETIRE"
-            with m.State("RETIRE"):
-                m.d.comb += self.commands.ready.eq(1)
-                m.next = "IDLE"
 
         place = Signal(_PLACE, reset_less=True)
         m.d.sync += [

@@ -10,7 +10,7 @@ from hw import isa
 from hw.core import layouts
 from hw.lib.loops import Loops
 from hw.lib.ram import Ram
-from hw.lib.streams import Queue, delay
+from hw.lib.streams import Queue, delay, fires
 
 LANES = data.ArrayLayout(signed(32), isa.VECTOR_LANES)
 QUEUE_DEPTH = 64
@@ -52,22 +52,27 @@ class Vector(wiring.Component):
         loops = Loops(m, [Const(isa.WIDE_BEATS - 1), c.last_term, c.last_item])
         beat = Signal(range(isa.WIDE_BEATS))
         first_term = Signal(init=1)
-        running = Signal()
-        room = Signal()
-        from_array = c.from_array & first_term
+        goes_on = Signal()
+        array_is_next = Signal()
+        running = delay(m, goes_on, 1, reset_less=False)
+        from_array = delay(m, array_is_next, 1)
+        room = delay(m, queue.level < QUEUE_DEPTH // 2, 1, reset_less=False)
+        ends_term = loops.step & loops.ends(1)
         m.d.comb += [
-            self.sums.ready.eq(running & room & from_array),
-            self.operands.ready.eq(running & room & ~from_array),
             loops.start.eq(~running),
-            loops.step.eq(running & room & Mux(from_array, self.sums.valid, self.operands.valid)),
+            loops.step.eq(fires(self.sums) | fires(self.operands)),
+            goes_on.eq(self.start | running & ~(loops.step & loops.last)),
+            array_is_next.eq(c.from_array & Mux(ends_term, loops.ends(2), first_term)),
         ]
-        m.d.sync += [room.eq(queue.level < QUEUE_DEPTH // 2), self.working.eq(loops.step)]
-        with m.If(self.start):
-            m.d.sync += running.eq(1)
+        m.d.sync += [
+            self.sums.ready.eq(goes_on & room & array_is_next),
+            self.operands.ready.eq(goes_on & room & ~array_is_next),
+            self.working.eq(loops.step),
+        ]
         with m.If(loops.step):
-            m.d.sync += [beat.eq(beat + 1), running.eq(~loops.last)]
-            with m.If(loops.ends(1)):
-                m.d.sync += first_term.eq(loops.ends(2))
+            m.d.sync += beat.eq(beat + 1)
+        with m.If(ends_term):
+            m.d.sync += first_term.eq(loops.ends(2))
 
         operand = Mux(from_array, self.sums.payload, self.operands.payload)
         values = LANES(delay(m, operand, Ram.LATENCY))

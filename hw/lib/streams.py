@@ -36,7 +36,8 @@ def delay(m: Module, value: _T, cycles: int, *, reset_less: bool = True) -> _T:
 class Queue(wiring.Component):
     """A FIFO in block RAM: three cycles from `i` to `o`, one payload a cycle.
 
-    `level` leaves out the two payloads that the read pipeline may hold.
+    `level` leaves out the two payloads that the read pipeline may hold. It falls a cycle late,
+    which keeps its adder off the path from `o.ready`.
     """
 
     i: Any
@@ -64,13 +65,15 @@ class Queue(wiring.Component):
         head = Signal(width, reset_less=True)
         head_valid = Signal()
         fetched = Signal()
+        just_read = delay(m, read.en, 1, reset_less=False)
+        unread = self.level[1:].any() | self.level[0] & ~just_read
         head_free = ~head_valid | self.o.ready
 
         m.d.comb += [
             self.i.ready.eq(~self.level[-1]),
             write.en.eq(fires(self.i)),
             write.data.eq(self.i.payload),
-            read.en.eq((self.level != 0) & (~fetched | head_free)),
+            read.en.eq(unread & (~fetched | head_free)),
             self.o.valid.eq(head_valid),
             self.o.payload.eq(head),
             self.empty.eq((self.level == 0) & ~fetched & ~head_valid),
@@ -79,8 +82,8 @@ class Queue(wiring.Component):
             m.d.sync += write.addr.eq(write.addr + 1)
         with m.If(read.en):
             m.d.sync += read.addr.eq(read.addr + 1)
-        with m.If(write.en != read.en):
-            m.d.sync += self.level.eq(self.level + (read.en.replicate(len(self.level)) | 1))
+        with m.If(write.en != just_read):
+            m.d.sync += self.level.eq(self.level + (just_read.replicate(len(self.level)) | 1))
         m.d.sync += fetched.eq(read.en | fetched & ~head_free)
         with m.If(head_free):
             m.d.sync += [head.eq(read.data), head_valid.eq(fetched)]

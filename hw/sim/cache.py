@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -122,4 +123,4 @@ def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
     tools.yosys(commands, work)
     # With one clock, every evaluation can be its rising edge, which halves the work.
     source = work / "core.cc"
-    source.write_text(source.read_text().replace("this->posedge_p_clk()", "true"))
+    source.write_text(re.sub(r"this->posedge_p_\w*clk\(\)", "true", source.read_text()))

@@ -152,6 +152,7 @@ class BusProof:
         coming = SimpleNamespace(
             read=is_read, write=left != 0, address=cycle.address, beats=cycle.beats
         )
+        p.lemma(p.signal("dma.is_write") == (left != 0))
         p.lemma(self.legal(seen, coming), when=is_read | (left != 0))
         p.lemma(left == Mux(seen.left == 0, Mux(left != 0, cycle.beats, 0), seen.left))
         p.lemma(unfenced & (last_write == self.last_beat(coming)), when=left != 0)

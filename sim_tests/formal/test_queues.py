@@ -32,7 +32,9 @@ def never_overflows(p, path):
 
 def held(p, path):
     """All that is in a queue, its read pipeline included."""
-    return p.unit(path).level + p.signal(f"{path}.fetched") + p.unit(path).o.valid
+    fetched, just_read = (p.signal(f"{path}.{name}") for name in ("fetched", "just_read"))
+    p.lemma(fetched & (p.unit(path).level != 0), when=just_read)
+    return p.unit(path).level + (fetched & ~just_read) + p.unit(path).o.valid
 
 
 def test_a_queue_gives_back_what_it_took_in_order(tmp_path):
@@ -57,7 +59,7 @@ def test_a_queue_gives_back_what_it_took_in_order(tmp_path):
     fetched, memory = p.signal("fetched"), p.unit("memory")
     read, write = memory.read_ports[0], memory.write_ports[0]
     piped = fetched + queue.o.valid
-    p.lemma((inside == queue.level + piped) & (queue.level <= queue.depth))
+    p.lemma((inside == held(p, "")) & (queue.level <= queue.depth))
     p.lemma((write.addr == taken[:2]) & (read.addr == (given + piped)[:2]))
     for row, data in enumerate(p.rows("memory")):
         p.lemma(data == payload, when=(piped <= ahead) & (ahead < inside) & (place[:2] == row))
@@ -132,12 +134,15 @@ def test_the_store_unit(tmp_path):
     p = core_with(Store, Stairs)
     beats, bursts = (never_overflows(p, f"store.{name}") for name in ("beats", "bursts"))
     qwords = p.unit("store.stairs").qwords
-    searching = sum([p.signal("store.stairs.valid"), *p.signals("store.stairs.back_valid")])
+    valid, again, found = (p.signal(f"store.stairs.{name}") for name in ("valid", "again", "found"))
+    searching = sum([valid, *p.signals("store.stairs.comparing"), again | found])
+    p.lemma(~(again & found))
     sending = Mux(p.signal("store.stairs.sending"), 4 - p.signal("store.stairs.digit"), 0)
     coming = p.wire(
         4 * searching
         + sending.as_unsigned()
         + qwords.valid
+        + (p.signal("store.takes_results") | p.signal("store.takes_items"))
         + p.signal("store.valid")
         + p.signal("store.full")
     )
