@@ -7,7 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.core import dma, layouts
-from hw.lib.streams import delay
+from hw.lib.streams import delay, flow
 
 READERS = ("fetch", "load", "weights")
 
@@ -38,7 +38,7 @@ class Arbiter(wiring.Component):
                 "reading": In(1),
                 "bursts": Out(stream.Signature(dma.BURST)),
                 "write_data": Out(stream.Signature(layouts.WRITE_DATA)),
-                "read_data": In(layouts.flow(dma.TAGGED_DATA)),
+                "read_data": In(flow(dma.TAGGED_DATA)),
             }
         )
 

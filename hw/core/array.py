@@ -10,7 +10,7 @@ from hw import isa
 from hw.config import Config
 from hw.core import layouts
 from hw.lib import bitslice
-from hw.lib.streams import delay, join
+from hw.lib.streams import delay, flow, join
 
 TAP_PAIR = data.ArrayLayout(layouts.QWORD, 2)
 WEIGHT_LAG = 1
@@ -119,7 +119,7 @@ class Array(wiring.Component):
                 "pace": In(layouts.pace(config)),
                 "weights": layouts.ring_word(config).flip(),
                 "sums": layouts.sums(config).array(config.rows),
-                "done": Out(layouts.flow(layouts.group_marks(config))),
+                "done": Out(flow(layouts.group_marks(config))),
             }
         )
 

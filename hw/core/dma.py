@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from hw import registers
 from hw.core import layouts
 from hw.lib import avalon
-from hw.lib.streams import SkidBuffer, delay, fires
+from hw.lib.streams import SkidBuffer, delay, fires, flow
 
 PENDING_READS = 6
 _FENCE_TAG = 3
@@ -59,7 +59,7 @@ class Dma(wiring.Component):
                 "stop": In(1),
                 "bursts": In(stream.Signature(BURST)),
                 "write_data": In(stream.Signature(layouts.WRITE_DATA)),
-                "read_data": Out(layouts.flow(TAGGED_DATA)),
+                "read_data": Out(flow(TAGGED_DATA)),
                 "bus": Out(avalon.BURST_PORT),
                 "outside": Out(1),
                 "reading": Out(1),

@@ -11,7 +11,7 @@ from hw.config import Config
 from hw.core import layouts, walk
 from hw.core.array import TAP_PAIR
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires
+from hw.lib.streams import delay, fires, flow
 
 LATENCY = 2 + Ram.LATENCY + 1
 """Cycles from `window` to `codes`."""
@@ -33,7 +33,7 @@ class FeatureBuffer(wiring.Component):
         super().__init__(
             {
                 "loaded": In(stream.Signature(layouts.LOCAL_WRITE)),
-                "stored": In(layouts.flow(layouts.LOCAL_WRITE)),
+                "stored": In(flow(layouts.LOCAL_WRITE)),
                 "window": In(walk.issued(config)),
                 "codes": Out(TAP_PAIR).array(config.rows),
             }

@@ -4,13 +4,13 @@ from functools import reduce
 from operator import xor
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.core import layouts
-from hw.lib.streams import Queue, delay, fires
+from hw.lib.streams import Queue, delay, fires, flow
 
 QUEUE_BEATS = 256
 _BURST_COMMANDS = layouts.READ_BURST // isa.COMMAND_BEATS
@@ -32,7 +32,7 @@ class CommandQueue(wiring.Component):
     def __init__(self, command: type[isa.Command]) -> None:
         super().__init__(
             {
-                "beats": In(layouts.flow(layouts.BEAT)),
+                "beats": In(flow(layouts.BEAT)),
                 "progress": In(layouts.PROGRESS),
                 "commands": Out(stream.Signature(layouts.of(command))),
                 "room": Out(1),
@@ -164,8 +164,9 @@ class Fetch(wiring.Component):
                     m.next = "END"
             with m.State("SIZE"):
                 fits = left <= _BURST_COMMANDS
-                commands = Mux(fits, left[:3], _BURST_COMMANDS)
-                m.d.sync += [request.payload.beats.eq(commands * isa.COMMAND_BEATS), last.eq(fits)]
+                sizes = Array(n * isa.COMMAND_BEATS for n in range(_BURST_COMMANDS + 1))
+                beats = Mux(fits, sizes[left[:3]], sizes[-1])
+                m.d.sync += [request.payload.beats.eq(beats), last.eq(fits)]
                 with m.If(room & (in_flight < _BURSTS_IN_FLIGHT)):
                     m.next = "REQUEST"
             with m.State("REQUEST"):

@@ -11,7 +11,7 @@ from hw.config import Config
 from hw.core import array, layouts
 from hw.lib import bitslice
 from hw.lib.ram import Ram
-from hw.lib.streams import Queue, delay, join
+from hw.lib.streams import Queue, delay, flow, join
 
 QUEUE_DEPTH = 256
 _PIXEL = data.StructLayout(
@@ -42,7 +42,7 @@ class Finish(wiring.Component):
         super().__init__(
             {
                 "sums": layouts.sums(config).flip().array(config.rows),
-                "done": In(layouts.flow(layouts.group_marks(config))),
+                "done": In(flow(layouts.group_marks(config))),
                 "weights": layouts.ring_word(config).flip(),
                 "take_channels": In(1),
                 "room": Out(1),

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from amaranth import ShapeLike, Value
+from amaranth import Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Member, Out, Signature
 
 from hw import isa
 from hw.config import Config
+from hw.lib.streams import flow
 from hw.record import Record
 
 BEAT = isa.BEAT_BYTES * 8
@@ -26,11 +27,6 @@ STEP = data.StructLayout({**isa.Step.widths(), "a": of(isa.Tap), "b": of(isa.Tap
 
 PROGRESS = data.StructLayout(dict.fromkeys(("loads", "convs", "stores"), isa.COUNT_BITS))
 """Commands that each unit has finished."""
-
-
-def flow(payload: ShapeLike) -> Signature:
-    """A stream with no `ready`: its receivers always have room."""
-    return Signature({"valid": Out(1), "payload": Out(payload)})
 
 
 READ_REQUEST = data.StructLayout({"address": BEAT_ADDRESS, "beats": range(READ_BURST + 1)})

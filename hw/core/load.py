@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from hw import isa
 from hw.core import layouts, picture
 from hw.lib.loops import Loops
-from hw.lib.streams import Queue, SkidBuffer, fires
+from hw.lib.streams import Queue, SkidBuffer, fires, flow
 
 QUEUE_BEATS = 256
 _BURST = data.StructLayout(
@@ -46,7 +46,7 @@ class Load(wiring.Component):
                 "commands": In(stream.Signature(layouts.of(isa.Load))),
                 "reader": Out(layouts.READER),
                 "features": Out(stream.Signature(layouts.LOCAL_WRITE)),
-                "tables": Out(layouts.flow(layouts.TABLE_WRITE)),
+                "tables": Out(flow(layouts.TABLE_WRITE)),
                 "operands": Out(stream.Signature(layouts.BEAT)),
                 "done": Out(1),
                 "busy": Out(1),
@@ -64,13 +64,13 @@ class Load(wiring.Component):
             beats.i.payload.eq(self.reader.response.payload),
             self.busy.eq(~bursts.empty | addressed.o.valid | packer.o.valid),
         ]
-        self._request(m, bursts.i, fires(beats.o))
+        self._request(m, bursts, fires(beats.o))
         self._address(m, bursts.o, beats.o, addressed.i)
         self._deliver(m, addressed.o, packer)
         return m
 
-    def _request(self, m: Module, bursts: Any, beat_left: Any) -> None:
-        c, request, burst = self.commands.payload, self.reader.request, bursts.payload
+    def _request(self, m: Module, bursts: Queue, beat_left: Any) -> None:
+        c, request, burst = self.commands.payload, self.reader.request, bursts.i.payload
         loops = Loops(m, [c.last_0, c.last_1, c.last_2])
         address = Signal.like(c.address)
         local = Signal.like(c.local)
@@ -88,11 +88,14 @@ class Load(wiring.Component):
             freed.eq(beat_left),
             claimed.eq(claimed + taken - freed),
             # `room` lags by one burst.
-            room.eq(claimed <= QUEUE_BEATS - 2 * layouts.READ_BURST),
+            room.eq(
+                (claimed <= QUEUE_BEATS - 2 * layouts.READ_BURST)
+                & (bursts.level < QUEUE_BEATS // 2)
+            ),
         ]
         m.d.comb += [
             self.reader.due.eq(c.due),
-            bursts.valid.eq(fires(request)),
+            bursts.i.valid.eq(fires(request)),
             burst.target.eq(c.target),
             burst.skips_last.eq(ends_run & odd_end),
             burst.ends_command.eq(ends_run & last_run),
@@ -136,7 +139,7 @@ class Load(wiring.Component):
                 ]
                 m.next = "REQUEST"
             with m.State("REQUEST"):
-                with m.If(room & bursts.ready):
+                with m.If(room):
                     m.d.sync += request.valid.eq(1)
                 with m.If(fires(request)):
                     m.d.sync += [

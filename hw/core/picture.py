@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.core import layouts
+from hw.lib.streams import complement
 
 PIXEL_BITS = 8 * isa.PICTURE_PIXEL_BYTES
 BEAT_PIXELS = layouts.BEAT // PIXEL_BITS
@@ -48,11 +49,13 @@ class PicturePacker(wiring.Component):
         ]
         with m.If(self.o.valid & self.o.ready):
             m.d.sync += [upper.eq(~upper), address.eq(address + 2)]
+        idle = complement(m, ~wants_pixel | self.i.valid)
+        with m.If((idle | self.o.ready & upper) & self.i.valid):
+            m.d.sync += [plane.eq(Cat(newest[bit::8], plane)) for bit, plane in enumerate(planes)]
         with m.If(wants_pixel):
             m.d.sync += self.o.valid.eq(self.i.valid)
             with m.If(self.i.valid):
                 m.d.sync += [
-                    *(plane.eq(Cat(newest[bit::8], plane)) for bit, plane in enumerate(planes)),
                     pixel.eq(pixel + 1),
                     final.eq(source.ends_command & pixel.all()),
                 ]

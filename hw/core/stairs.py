@@ -10,7 +10,7 @@ from hw import isa
 from hw.core import layouts
 from hw.core.vector import LANES
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires
+from hw.lib.streams import delay, fires, flow
 
 _CODE_BITS = (isa.STAIR_ENTRIES - 1).bit_length()
 _MAX_DIGITS = _CODE_BITS // 2
@@ -38,10 +38,10 @@ class Stairs(wiring.Component):
         super().__init__(
             {
                 "command": In(layouts.of(isa.Store)),
-                "tables": In(layouts.flow(layouts.TABLE_WRITE)),
+                "tables": In(flow(layouts.TABLE_WRITE)),
                 "room": In(1),
                 "items": In(stream.Signature(layouts.BEAT)),
-                "qwords": Out(layouts.flow(layouts.QWORD)),
+                "qwords": Out(flow(layouts.QWORD)),
                 "working": Out(1),
             }
         )

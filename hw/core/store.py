@@ -11,7 +11,7 @@ from hw.core import layouts
 from hw.core.stairs import Stairs
 from hw.core.vector import Vector
 from hw.lib.loops import Loops
-from hw.lib.streams import Queue, SkidBuffer, delay, fires
+from hw.lib.streams import Queue, SkidBuffer, delay, fires, flow
 
 QUEUE_BEATS = 512
 QUEUE_BURSTS = 256
@@ -21,6 +21,7 @@ _PLACE = data.StructLayout(
     {
         "address": isa.ADDRESS_BITS,
         "wide": 1,
+        "fills_low": 1,
         "on_chip": 1,
         "ends_run": 1,
         "ends_command": 1,
@@ -54,9 +55,9 @@ class Store(wiring.Component):
             {
                 "commands": In(stream.Signature(layouts.of(isa.Store))),
                 "results": In(stream.Signature(layouts.BEAT)),
-                "tables": In(layouts.flow(layouts.TABLE_WRITE)),
+                "tables": In(flow(layouts.TABLE_WRITE)),
                 "operands": In(stream.Signature(layouts.BEAT)),
-                "features": Out(layouts.flow(layouts.LOCAL_WRITE)),
+                "features": Out(flow(layouts.LOCAL_WRITE)),
                 "writer": Out(layouts.WRITER),
                 "done": Out(1),
                 "mark": Out(1),
@@ -181,6 +182,7 @@ class Store(wiring.Component):
         m.d.sync += [
             place.address.eq(run_start + offset),
             place.wide.eq(wide),
+            place.fills_low.eq(wide | (run_start[0] == offset[0])),
             place.on_chip.eq(c.on_chip),
             place.ends_run.eq(loops.ends(1)),
             place.ends_command.eq(loops.last),
@@ -194,11 +196,11 @@ class Store(wiring.Component):
         mask = Signal(2)
         full = Signal()
         low, high = value[: layouts.QWORD], value[layouts.QWORD :]
-        fills = Mux(valid, Cat(~place.address[0], place.address[0]) | place.wide.replicate(2), 0)
-        with m.If(fills[0]):
+        fills = Mux(valid, Cat(place.fills_low, place.address[0] | place.wide), 0)
+        # Only a low half ever waits, and `place` is then odd. So the data can ignore `valid`.
+        with m.If(place.fills_low):
             m.d.sync += beat[: layouts.QWORD].eq(low)
-        with m.If(fills[1]):
-            m.d.sync += beat[layouts.QWORD :].eq(Mux(place.wide, high, low))
+        m.d.sync += beat[layouts.QWORD :].eq(Mux(place.wide, high, low))
         m.d.sync += [
             mask.eq(Mux(full, 0, mask) | fills),
             full.eq(fills[1] | valid & place.ends_run),

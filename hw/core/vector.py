@@ -10,7 +10,7 @@ from hw import isa
 from hw.core import layouts
 from hw.lib.loops import Loops
 from hw.lib.ram import Ram
-from hw.lib.streams import Queue, delay, fires
+from hw.lib.streams import Queue, delay, fires, flow
 
 LANES = data.ArrayLayout(signed(32), isa.VECTOR_LANES)
 QUEUE_DEPTH = 64
@@ -35,7 +35,7 @@ class Vector(wiring.Component):
             {
                 "command": In(layouts.of(isa.Store)),
                 "start": In(1),
-                "tables": In(layouts.flow(layouts.TABLE_WRITE)),
+                "tables": In(flow(layouts.TABLE_WRITE)),
                 "sums": In(beats),
                 "operands": In(beats),
                 "items": Out(beats),

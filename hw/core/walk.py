@@ -15,7 +15,7 @@ from hw.core import finish, layouts
 from hw.core.pixels import PixelCounter
 from hw.lib.loops import Loops
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires
+from hw.lib.streams import delay, fires, flow
 
 STALLS = data.StructLayout({"weights": 1, "results": 1})
 
@@ -56,7 +56,7 @@ class Walk(wiring.Component):
         super().__init__(
             {
                 "commands": In(stream.Signature(layouts.of(isa.Conv))),
-                "tables": In(layouts.flow(layouts.TABLE_WRITE)),
+                "tables": In(flow(layouts.TABLE_WRITE)),
                 "ring_head": In(ring_position(config)),
                 "ring_tail": Out(ring_position(config)),
                 "result_room": In(1),

@@ -5,9 +5,14 @@ from typing import Any, TypeVar
 from amaranth import Module, ShapeLike, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, Signature
 
 _T = TypeVar("_T")
+
+
+def flow(payload: ShapeLike) -> Signature:
+    """A stream with no `ready`: its receivers always have room."""
+    return Signature({"valid": Out(1), "payload": Out(payload)})
 
 
 def fires(port: Any) -> Value:
@@ -33,11 +38,22 @@ def delay(m: Module, value: _T, cycles: int, *, reset_less: bool = True) -> _T:
     return late
 
 
-class Queue(wiring.Component):
-    """A FIFO in block RAM: three cycles from `i` to `o`, one payload a cycle.
+def complement(m: Module, next_value: Value) -> Signal:
+    """A second flip-flop for a flag that starts low, inverted so that synthesis keeps both.
 
-    `level` leaves out the two payloads that the read pipeline may hold. It falls a cycle late,
-    which keeps its adder off the path from `o.ready`.
+    The gate that enables a wide register ends up amid its bits, which may be across the chip.
+    With a flip-flop of its own, it is not shared with the control logic, which stays together.
+    """
+    inverse = Signal(init=1, src_loc_at=1)
+    m.d.sync += inverse.eq(~next_value)
+    return inverse
+
+
+class Queue(wiring.Component):
+    """A FIFO in block RAM: four cycles from `i` to `o`, one payload a cycle.
+
+    It cannot stall `i`, so its source must watch `level` or count credits. `level` is a cycle
+    late, and leaves out the two payloads that the read pipeline may hold.
     """
 
     i: Any
@@ -50,7 +66,7 @@ class Queue(wiring.Component):
         self._shape, self.depth = shape, depth
         super().__init__(
             {
-                "i": In(stream.Signature(shape)),
+                "i": In(flow(shape)),
                 "o": Out(stream.Signature(shape)),
                 "level": Out(range(depth + 1)),
                 "empty": Out(1),
@@ -62,31 +78,30 @@ class Queue(wiring.Component):
         width = len(Value.cast(self.i.payload))
         m.submodules.memory = memory = Memory(shape=width, depth=self.depth, init=[])
         write, read = memory.write_port(), memory.read_port()
-        head = Signal(width, reset_less=True)
-        head_valid = Signal()
-        fetched = Signal()
+        just_wrote = delay(m, write.en, 1, reset_less=False)
         just_read = delay(m, read.en, 1, reset_less=False)
         unread = self.level[1:].any() | self.level[0] & ~just_read
-        head_free = ~head_valid | self.o.ready
+        head = Signal(width, reset_less=True)
+        fetched = Signal()
+        stalled = self.o.valid & ~self.o.ready
+        head_empty = complement(m, fetched | stalled)
 
         m.d.comb += [
-            self.i.ready.eq(~self.level[-1]),
-            write.en.eq(fires(self.i)),
+            write.en.eq(self.i.valid),
             write.data.eq(self.i.payload),
-            read.en.eq(unread & (~fetched | head_free)),
-            self.o.valid.eq(head_valid),
+            read.en.eq(unread & ~(fetched & stalled)),
             self.o.payload.eq(head),
-            self.empty.eq((self.level == 0) & ~fetched & ~head_valid),
+            self.empty.eq((self.level == 0) & ~just_wrote & ~fetched & ~self.o.valid),
         ]
+        m.d.sync += [fetched.eq(read.en | fetched & stalled), self.o.valid.eq(fetched | stalled)]
         with m.If(write.en):
             m.d.sync += write.addr.eq(write.addr + 1)
         with m.If(read.en):
             m.d.sync += read.addr.eq(read.addr + 1)
-        with m.If(write.en != just_read):
+        with m.If(just_wrote != just_read):
             m.d.sync += self.level.eq(self.level + (just_read.replicate(len(self.level)) | 1))
-        m.d.sync += fetched.eq(read.en | fetched & ~head_free)
-        with m.If(head_free):
-            m.d.sync += [head.eq(read.data), head_valid.eq(fetched)]
+        with m.If(head_empty | self.o.ready):
+            m.d.sync += head.eq(read.data)
         return m
 
 
@@ -104,15 +119,17 @@ class SkidBuffer(wiring.Component):
         m = Module()
         spare = Signal.like(self.i.payload, reset_less=True)
         spare_valid = Signal()
-        m.d.comb += self.i.ready.eq(~spare_valid)
+        offered = ~self.i.ready | self.i.valid
+        stalled = self.o.valid & ~self.o.ready
+        empty = complement(m, offered | stalled)
+        ready = complement(m, offered & stalled)
+        m.d.comb += self.i.ready.eq(ready)
+        m.d.sync += [self.o.valid.eq(offered | stalled), spare_valid.eq(offered & stalled)]
         with m.If(~spare_valid):
             m.d.sync += spare.eq(self.i.payload)
-        with m.If(~self.o.valid | self.o.ready):
-            m.d.sync += [self.o.valid.eq(spare_valid | self.i.valid), spare_valid.eq(0)]
+        with m.If(empty | self.o.ready):
             with m.If(spare_valid):
                 m.d.sync += self.o.payload.eq(spare)
             with m.Else():
                 m.d.sync += self.o.payload.eq(self.i.payload)
-        with m.Elif(self.i.valid):
-            m.d.sync += spare_valid.eq(1)
         return m

@@ -111,14 +111,14 @@ def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
         *(f"chtype -map core.array.row{index} {row}" for index in range(1, config.rows)),
         "hierarchy -top core",
         f"setattr -mod -set keep_hierarchy 1 {row}",
-        "proc -norom",
+        "proc -norom -noopt",
         "delete t:$meminit_v2",  # all zero, which CXXRTL would spell out word by word
         "flatten -noscopeinfo",
         f"rename -hide {row}/w:*",
-        "opt_expr -keepdc",
+        "opt_expr -keepdc t:$and %n",  # it would turn a mask into moves of single bits
         "opt_merge",
         "opt_clean" if waveforms else "opt_clean -purge",
-        f"write_cxxrtl -noflatten -g{4 if waveforms else 0} core.cc",
+        f"write_cxxrtl -noproc -noflatten -g{4 if waveforms else 0} core.cc",
     ]
     tools.yosys(commands, work)
     # With one clock, every evaluation can be its rising edge, which halves the work.

@@ -141,6 +141,7 @@ class BusProof:
         """What waits in each stage will be legal when its turn comes."""
         p, pins, cycle = self.p, self.pins, self.pins.i.payload
         p.lemma(pins.o.valid == self.active)
+        p.lemma((p.signal("dma.pins.empty") != pins.o.valid) & (pins.i.ready != self.spare_valid))
         seen = self.after(self.seen, self.command, self.active)
         p.lemma(pins.o.valid & self.legal(seen, self.spare), when=self.spare_valid)
         p.lemma(self.spare.payload.mask.all(), when=self.spare_valid & self.spare.read)

@@ -1,10 +1,9 @@
 """No queue is offered a payload while it is full, whatever the commands say.
 
-These queues have no `ready` that anything could wait for: their sources go by credits, or by
-a margin that covers what is in flight.
+A queue cannot stall its source, which goes by credits, or by a margin for what is in flight.
 """
 
-from amaranth import Mux, Signal
+from amaranth import Cat, Mux, Signal
 from amaranth.asserts import AnyConst
 
 from hw import isa
@@ -22,57 +21,62 @@ from sim_tests.formal.prover import Proof, anything
 from sim_tests.formal.shipped import core_with
 
 
-def never_overflows(p, path):
-    queue = p.unit(path)
-    p.promise(queue.i.ready, when=queue.i.valid)
-    p.lemma(queue.level <= queue.depth)
-    p.reach(fires(queue.i))
-    return queue
+def stored(p, path):
+    """What a queue's memory holds."""
+    just_wrote, just_read = (p.signal(f"{path}.just_{name}") for name in ("wrote", "read"))
+    level = p.unit(path).level
+    p.lemma(p.signal(f"{path}.fetched") & (level != 0), when=just_read)
+    return (level + just_wrote - just_read)[: len(level) + 1]
 
 
 def held(p, path):
-    """All that is in a queue, its read pipeline included."""
-    fetched, just_read = (p.signal(f"{path}.{name}") for name in ("fetched", "just_read"))
-    p.lemma(fetched & (p.unit(path).level != 0), when=just_read)
-    return p.unit(path).level + (fetched & ~just_read) + p.unit(path).o.valid
+    """The same, with its read pipeline."""
+    return stored(p, path) + p.signal(f"{path}.fetched") + p.unit(path).o.valid
+
+
+def never_overflows(p, path):
+    queue = p.unit(path)
+    p.promise(stored(p, path) + queue.i.valid <= queue.depth)
+    p.reach(queue.i.valid)
+    return queue
 
 
 def test_a_queue_gives_back_what_it_took_in_order(tmp_path):
     queue = Queue(4, 4)
     p = Proof(queue)
     p.m.d.comb += anything(queue.i.valid, queue.i.payload, queue.o.ready)
+    p.assume(stored(p, "") < queue.depth, when=queue.i.valid)
     taken, given = Signal(4), Signal(4)
-    p.m.d.sync += [taken.eq(taken + fires(queue.i)), given.eq(given + fires(queue.o))]
+    p.m.d.sync += [taken.eq(taken + queue.i.valid), given.eq(given + fires(queue.o))]
     inside = (taken - given)[:4]
     # Any one place in the sequence, and so each.
     place, payload = p.wire(AnyConst(4)), Signal(4)
-    with p.m.If(fires(queue.i) & (taken == place)):
+    with p.m.If(queue.i.valid & (taken == place)):
         p.m.d.sync += payload.eq(queue.i.payload)
     ahead = (place - given)[:4]
     p.promise((inside != 0) & ((ahead != 0) | (queue.o.payload == payload)), when=queue.o.valid)
     p.promise(queue.empty == (inside == 0))
-    p.promise(
-        queue.o.valid,
-        when=p.past(inside != 0, 2) & ~p.past(fires(queue.o)) & ~p.past(fires(queue.o), 2),
-    )
+    gave_lately = Cat(p.past(fires(queue.o), cycles) for cycles in (1, 2, 3)).any()
+    p.promise(queue.o.valid, when=p.past(inside != 0, 3) & ~gave_lately)
 
     fetched, memory = p.signal("fetched"), p.unit("memory")
     read, write = memory.read_ports[0], memory.write_ports[0]
     piped = fetched + queue.o.valid
-    p.lemma((inside == held(p, "")) & (queue.level <= queue.depth))
+    p.lemma((inside == held(p, "")) & (stored(p, "") <= queue.depth))
+    p.lemma(p.signal("head_empty") != queue.o.valid)
     p.lemma((write.addr == taken[:2]) & (read.addr == (given + piped)[:2]))
     for row, data in enumerate(p.rows("memory")):
         p.lemma(data == payload, when=(piped <= ahead) & (ahead < inside) & (place[:2] == row))
     p.lemma(read.data == payload, when=fetched & (ahead == queue.o.valid))
     p.reach(inside == queue.depth + 2)
     p.reach(fires(queue.o) & (given == place) & (place == 5))
-    p.check(tmp_path, induction=4, cover=12)
+    p.check(tmp_path, induction=5, cover=14)
 
 
 def test_the_load_unit(tmp_path):
     p = core_with(load.Load)
     never_overflows(p, "load.beats")
-    bursts = never_overflows(p, "load.bursts")
+    never_overflows(p, "load.bursts")
     request, response = (getattr(p.unit("load").reader, name) for name in ("request", "response"))
 
     owed = Signal(10)
@@ -87,7 +91,7 @@ def test_the_load_unit(tmp_path):
     p.lemma((total + freed == claimed + taken) & (claimed + taken <= load.QUEUE_BEATS))
     p.lemma(request.payload.beats <= layouts.READ_BURST, when=asking)
     p.lemma(total <= load.QUEUE_BEATS - layouts.READ_BURST, when=request.valid | asking & room)
-    p.lemma(asking & bursts.i.ready, when=request.valid)
+    p.lemma(asking & (stored(p, "load.bursts") < load.QUEUE_BEATS), when=request.valid)
     p.reach(owed > layouts.READ_BURST)
     p.check(tmp_path, induction=6, cover=16)
 
@@ -119,7 +123,7 @@ def test_the_command_queues(tmp_path):
     for unit in ("loads", "weights", "convs", "stores"):
         queue = never_overflows(p, f"fetch.{unit}.queue")
         coming = arriving + first + second + Mux(request.valid, beats, 0)
-        p.lemma(queue.level + coming <= queue.depth)
+        p.lemma(stored(p, f"fetch.{unit}.queue") + coming <= queue.depth)
     p.reach(second != 0)
     p.check(tmp_path, induction=4, cover=12)
 
@@ -146,8 +150,8 @@ def test_the_store_unit(tmp_path):
         + p.signal("store.valid")
         + p.signal("store.full")
     )
-    p.lemma(beats.level + coming <= beats.depth)
-    p.lemma(bursts.level + bursts.i.valid + coming <= bursts.depth)
+    p.lemma(stored(p, "store.beats") + coming <= beats.depth)
+    p.lemma(stored(p, "store.bursts") + bursts.i.valid + coming <= bursts.depth)
     p.reach(qwords.valid)
     p.check(tmp_path, induction=3, cover=24)
 
@@ -164,7 +168,7 @@ def test_the_finish_stage(tmp_path):
     # Results stop coming a fixed time after `room` has fallen, and come at one a cycle at most.
     closed, drained = age(unit.room), age(unit.done.valid)
     to_finish, drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED), 8 * SHIPPED.rows
-    p.lemma(queue.level <= queue.depth - 100 + closed)
+    p.lemma(stored(p, "finish.queue") <= queue.depth - 100 + closed)
     p.lemma(closed <= drained + to_finish)
 
     group = unit.done.payload.shape()(p.signal("finish.group"))

@@ -17,7 +17,7 @@ from sim_tests.unit.bench import receive, sender, simulate, word
 
 @pytest.mark.parametrize("pauses", [(0, 0.7), (0.7, 0), (0.3, 0.3)])
 @pytest.mark.parametrize(
-    "make", [lambda: Queue(8, 4), lambda: SkidBuffer(8)], ids=["queue", "skid"]
+    "make", [lambda: Queue(8, 128), lambda: SkidBuffer(8)], ids=["queue", "skid"]
 )
 def test_a_stream_keeps_its_order(make, pauses):
     dut = make()
@@ -29,7 +29,7 @@ def test_a_stream_keeps_its_order(make, pauses):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: Queue(8, 4), lambda: SkidBuffer(8)], ids=["queue", "skid"]
+    "make", [lambda: Queue(8, 128), lambda: SkidBuffer(8)], ids=["queue", "skid"]
 )
 def test_a_stream_moves_a_payload_a_cycle(make):
     dut = make()
