@@ -199,6 +199,8 @@ def reduce(b: Builder, x: Value, mode: str, axes: Sequence[int], *, keep: bool) 
     ones = tuple(1 if axis in reduced else n for axis, n in enumerate(x.shape))
     shape = ones if keep else tuple(x.shape[axis] for axis in kept)
     if not isinstance(x, Variable):
+        if x.size == 0:
+            raise Unsupported("it reduces an empty constant")
         b.budget.spend(x.shape)
         return np.asarray(getattr(np, mode)(x, tuple(reduced))).astype(x.dtype).reshape(shape)
     if not reduced:

@@ -67,6 +67,7 @@ BAD_MODELS = {
     "attribute signed is missing": lambda m: m.Quant("x", 1.0, 0.0, 2.0),
     "divides by zero": lambda m: m.Div("x", 0.0),
     "its result is empty": lambda m: conv(m, normal(0, 2, 1, 1)),
+    "reduces an empty constant": lambda m: m.Add("x", m.ReduceMean(normal(0, 2), [0])),
     "its input has 2": lambda m: conv(m, normal(2, 3, 1, 1)),
     "larger than the 4x4 map": lambda m: conv(m, normal(2, 2, 5, 5)),
     "stride (0, 1)": lambda m: conv(m, strides=[0, 1]),
