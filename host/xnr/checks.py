@@ -135,6 +135,8 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> No
         _require(max(node.padding) <= max(output.shape), "the padding")
     elif isinstance(node, g.Layout):
         _require(np.dtype(node.dtype).kind in "biuf", "the type")
+    elif isinstance(op, host_ops.ToInteger):
+        _require(0 < abs(op.unit) < math.inf, "the unit")
 
     def sample(name: str) -> Any:
         tensor = network.tensors[name]
@@ -146,6 +148,10 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> No
     try:
         y = op.compute(*map(sample, op.inputs))
     except XnoriteError:
-        return  # Made-up values may well be out of a layer's range.
+        # Made-up values may well be out of a quantiser's range.
+        if not isinstance(op, host_ops.ToInteger):
+            raise
+        y = host_ops.run_steps(op.steps, sample(op.inputs[0]).astype(np.float32))
+        y = np.zeros(y.shape, np.int32)
     _require(y.shape == (1, *output.shape), "the output's shape")
     _require(y.dtype.kind in "iu" or not output.bounds, "the output's type")
