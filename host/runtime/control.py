@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from host.compiler.program import Program
@@ -18,6 +19,7 @@ _DRAIN_CYCLES = 50_000
 _DRAIN_POLLS = 10
 _START, _ABORT = Control(start=1).pack(), Control(abort=1).pack()
 _ACKNOWLEDGE = Control(acknowledge=1).pack()
+_unpack_status = functools.lru_cache(64)(Status.unpack)
 _DONE = (Register.LOADS_DONE, Register.CONVS_DONE, Register.STORES_DONE)
 _CAUSES = {
     Fault.ABORTED: "was aborted",
@@ -42,7 +44,7 @@ def identify(port: Port) -> Config:
 
 
 def status(port: Port) -> Status:
-    return Status.unpack(port.read(Register.STATUS))
+    return _unpack_status(port.read(Register.STATUS))
 
 
 def counters(port: Port, offset: int = Register.COUNTERS) -> list[int]:
