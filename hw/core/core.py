@@ -6,7 +6,7 @@ DDR -> fetch -> load -> features -+-> array -> finish -> store (vector, stairs) 
 
 from typing import Any
 
-from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, Signal
+from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -56,8 +56,8 @@ class Core(wiring.Component):
         halt = Signal(init=1)
         m.d.sync += halt.eq(supervisor.halt)
         # `halt` covers the power-on reset too, so one flip-flop is the units' whole reset.
-        m.domains.run = run = ClockDomain(local=True)
-        m.d.comb += [run.clk.eq(ClockSignal()), run.rst.eq(halt)]
+        m.domains.run = ClockDomain(local=True)
+        m.d.comb += [ClockSignal("run").eq(ClockSignal()), ResetSignal("run").eq(halt)]
 
         def unit(name: str, component: Any) -> Any:
             """Adds a unit that is held in reset outside a run."""
