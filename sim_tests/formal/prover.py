@@ -90,7 +90,8 @@ class Proof:
         """The signals that go by the last name of the path, in the submodule that drives them."""
         owner, _, name = path.rpartition(".")
         statements = self._fragment(owner).statements.values()
-        return [s for block in statements for s in block._lhs_signals() if s.name == name]
+        driven = (signal for block in statements for signal in block._lhs_signals())
+        return [s for s in driven if isinstance(s, Signal) and s.name == name]
 
     def signal(self, path):
         [signal] = self.signals(path)
