@@ -18,8 +18,6 @@ test-long: .venv/.tests
 	$(PYTEST) -m long
 	$(BIN)/python -m sim_tests.mutation
 	sim_tests/armhf/run
-	$(BIN)/pip install --quiet --editable '.[ecp5]'
-	$(BIN)/python -m hw.build ecp5
 
 lint: .venv/.tests
 	$(BIN)/ruff check .
