@@ -1,6 +1,7 @@
 """Bit records that gateware, driver and docs all read from one declaration."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, TypeVar
 
 _R = TypeVar("_R", bound="Record")
@@ -23,12 +24,13 @@ class Record:
     """Base of dataclasses made of `bits` fields. The first field takes the lowest bits."""
 
     @classmethod
-    def layout(cls) -> list[Field]:
+    @functools.cache
+    def layout(cls) -> tuple[Field, ...]:
         fields, offset = [], 0
         for field in dataclasses.fields(cls):
             fields.append(Field(field.name, offset, **field.metadata))
             offset += field.metadata["width"]
-        return fields
+        return tuple(fields)
 
     @classmethod
     def widths(cls) -> dict[str, int]:

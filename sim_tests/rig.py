@@ -44,14 +44,16 @@ class Rig(Accelerator):
     def __init__(self, config, stress=True, seed=0):
         self.port = GuardedPort(config, Ddr(stress=stress, seed=seed))
         super().__init__("sim", self.port)
-        self.tamper = lambda program, window: None
+        self.tamper = None  # called with (program, window), for the next launch only
 
     def _launch(self, program, *arguments):
         self.program, maps = program, slice(program.outputs_at, program.image_at)
 
         def poison(window):
             window[maps] = self.port.noise[maps]
-            self.tamper(program, window)
+            tamper, self.tamper = self.tamper, None
+            if tamper:
+                tamper(program, window)
 
         self.port.before_start = poison
         log = super()._launch(program, *arguments)

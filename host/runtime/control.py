@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from host.compiler.program import Program
@@ -19,7 +18,6 @@ _DRAIN_CYCLES = 50_000
 _DRAIN_POLLS = 10
 _START, _ABORT = Control(start=1).pack(), Control(abort=1).pack()
 _ACKNOWLEDGE = Control(acknowledge=1).pack()
-_unpack_status = functools.lru_cache(64)(Status.unpack)
 _DONE = (Register.LOADS_DONE, Register.CONVS_DONE, Register.STORES_DONE)
 _CAUSES = {
     Fault.ABORTED: "was aborted",
@@ -44,11 +42,15 @@ def identify(port: Port) -> Config:
 
 
 def status(port: Port) -> Status:
-    return _unpack_status(port.read(Register.STATUS))
+    return Status.unpack(port.read(Register.STATUS))
 
 
 def counters(port: Port, offset: int = Register.COUNTERS) -> list[int]:
     return [port.read(offset + 4 * index) for index in range(len(Counter))]
+
+
+def cycles(port: Port) -> int:
+    return port.read(Register.COUNTERS + 4 * Counter.CYCLES)
 
 
 def drain(port: Port) -> bool:

@@ -19,7 +19,7 @@ from host.runtime import control
 from host.runtime.device import Device, Progress
 from host.runtime.memory import DmaMemory
 from host.runtime.port import Port
-from hw.registers import Counter, Register
+from hw.registers import Counter
 
 Values = dict[str, NDArray[Any]]
 
@@ -98,9 +98,7 @@ class Accelerator(Device):
         port = self._port
 
         def on_poll() -> None:
-            tell(
-                min(1.0, port.read(Register.COUNTERS + 4 * Counter.CYCLES) / program.predicted[-1])
-            )
+            tell(min(1.0, control.cycles(port) / program.predicted[-1]))
             if self._watch:
                 self._watch(dict(zip(COUNTER_NAMES, control.counters(port))))
 

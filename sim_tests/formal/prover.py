@@ -14,6 +14,8 @@ from amaranth.hdl import Assert, Assume, Cover, Fragment
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import Out
 
+from hw.lib.streams import delay
+
 _SECONDS = 600
 _SMALL_MEMORY = 8
 _JOB = """
@@ -117,10 +119,7 @@ class Proof:
 
     def past(self, value, cycles=1):
         """It is 0 before power-up."""
-        for _ in range(cycles):
-            earlier, value = value, Signal(Value.cast(value).shape())
-            self.m.d.sync += value.eq(earlier)
-        return value
+        return delay(self.m, Value.cast(value), cycles)
 
     def promise(self, claim, when=Const(1)):  # noqa: B008
         self.m.d.comb += Assert(~when.bool() | claim, src_loc_at=1)

@@ -54,7 +54,6 @@ def rewrite(rig, change):
         commands = [KINDS[word & 7].unpack(word) for word in words]
         change(commands)
         listed[:] = np.frombuffer(b"".join(command.encode() for command in commands), np.uint8)
-        rig.tamper = lambda *_: None
 
     rig.tamper = tamper
 
@@ -93,7 +92,6 @@ def test_any_flipped_bit_of_a_command(rig):
         def flip(program, window, place=place):
             byte, bit = divmod(int(place * program.list_length * COMMAND_BYTES * 8), 8)
             window[program.list_at + byte] ^= 1 << bit
-            rig.tamper = lambda *_: None
 
         rig.tamper = flip
         with pytest.raises(XnoriteError, match="corrupt command"):
@@ -144,7 +142,7 @@ def test_commands_with_random_fields_stay_in_the_window(rig):
     for seed in range(30):
         rewrite(rig, scramble)
         try:
-            Accelerator._run_network(rig, *layer(seed, side=4))
+            rig._run_network(*layer(seed, side=4))
         except XnoriteError:
             errors += 1
         except AssertionError as error:  # inside the window, it may write anywhere
