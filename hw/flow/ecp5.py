@@ -11,6 +11,7 @@ from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from hw.flow import floorplan
 from hw.flow.board import CORE, TOP
 from hw.flow.tools import BuildError, run_yowasp, yosys
 
@@ -88,11 +89,21 @@ def place_and_route(core: wiring.Component, clock_mhz: int, seed: int, folder: P
         "write_json netlist.json",
     ]
     yosys(commands, folder)
+    _pin_block_rams(folder / "netlist.json")
     options = ["--json", "netlist.json", "--freq", str(clock_mhz), "--seed", str(seed)]
     options += ["--placer", "static"]  # a third less wire than the default, in half the time
     reports = ["--timing-allow-fail", "--report", "timing.json", "--detailed-timing-report"]
     run_yowasp("nextpnr_ecp5", [*_DEVICE_OPTIONS, *options, *reports], folder)
     return read_timing(folder)
+
+
+def _pin_block_rams(path: Path) -> None:
+    netlist = json.loads(path.read_bytes())
+    cells = netlist["modules"][TOP]["cells"]
+    blocks = [name for name, cell in cells.items() if cell["type"] == "DP16KD"]
+    for name, site in floorplan.sites(blocks).items():
+        cells[name]["attributes"]["BEL"] = site
+    path.write_text(json.dumps(netlist))
 
 
 def read_timing(folder: Path) -> Timing:
