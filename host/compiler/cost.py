@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import TypeVar
 
 from host.compiler import timing
 from host.compiler.layout import ceil_div
 from hw import isa
 from hw.config import Config
 
+_T = TypeVar("_T")
 _STORE_QUEUE_CYCLES = 600
 """How far the array can run ahead of DDR's writes."""
 _WRITE_SPELL_BEATS = 256
-
-
-def mark_times(commands: Sequence[isa.Command], config: Config) -> list[float]:
-    """The cycle of each store that marks the log; the last is the interrupt's."""
-    model = _Model(config)
-    for command in commands:
-        model.play(command)
-    times = [model.stores[number] for number in model.marked]
-    return [*times[:-1], times[-1] + timing.END]
 
 
 class _Bus:
@@ -46,16 +40,37 @@ class _Bus:
             index += len(gaps)
 
 
-class _Model:
+class Timeline:
+    """Follows a command list as it grows."""
+
     def __init__(self, config: Config) -> None:
         self._config, self._bus = config, _Bus()
         self.loads, self.convs, self.stores = ([float(timing.START)] for _ in range(3))
         """When each unit finished no command, its first, and so on."""
-        self.marked: list[int] = []
+        self._played = 0
         self._load_issued = self._conv_start = self._store_start = self._array_free = 0.0
         self._word_arrived, self._word_freed = [float(timing.START)], []
 
-    def play(self, command: isa.Command) -> None:
+    def follow(self, commands: Sequence[isa.Command]) -> None:
+        """Plays those of `commands` that are new."""
+        for command in commands[self._played :]:
+            self._play(command)
+        self._played = len(commands)
+
+    def cycles_for(self, commands: Sequence[isa.Command]) -> float:
+        """How much later the last store would end if `commands` came next."""
+        trial = _detached(self)
+        trial._bus = _detached(self._bus)
+        for command in commands:
+            trial._play(command)
+        return trial.stores[-1] - self.stores[-1]
+
+    def mark_times(self, marked: Sequence[int]) -> list[float]:
+        """When so many stores have ended; for the last of them, when the interrupt comes."""
+        times = [self.stores[count] for count in marked]
+        return [*times[:-1], times[-1] + timing.END]
+
+    def _play(self, command: isa.Command) -> None:
         self._bus.take(0, isa.COMMAND_BEATS * timing.BEAT)
         ready = max(
             self.loads[command.after_loads],
@@ -130,12 +145,17 @@ class _Model:
             end = max(end, self._bus.take(start, writing) + timing.PIPELINE)
         self.stores.append(end)
         self._end_store(end)
-        if command.mark:
-            self.marked.append(len(self.stores) - 1)
 
     def _end_store(self, end: float) -> None:
         self.stores[-1] = max(self.stores[-1], end)
         self._array_free = self.stores[-1] - _STORE_QUEUE_CYCLES
+
+
+def _detached(original: _T) -> _T:
+    """A copy with lists of its own."""
+    twin = copy.copy(original)
+    vars(twin).update({k: v.copy() for k, v in vars(original).items() if isinstance(v, list)})
+    return twin
 
 
 def _runs(command: isa.Transfer) -> int:

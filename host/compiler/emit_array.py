@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple
 
 from host.compiler import steps, window
@@ -11,7 +12,7 @@ from host.compiler.kernel import Kernel
 from host.compiler.layout import Box, cut
 from host.compiler.machine import Machine
 from host.compiler.script import jumps
-from host.compiler.tile import Tiling
+from host.compiler.tile import Residence, Tiling
 from hw import isa
 
 
@@ -41,34 +42,49 @@ class ArrayEmitter:
                 self._parts.setdefault(slab, []).append(part)
                 self._chunks.append(chunk)
 
-    def emit(self) -> None:
-        tiles = self._tiling.tiles(self._machine.samples, self._job.size)
-        for blocks in cut(self._kernel.blocks, self._tiling.pass_blocks):
-            self._emit_pass(blocks, tiles)
+    def emit(self, blank_weights: bool = False) -> None:
+        """Slabs are walked back and forth, so that each turn finds the last ones on the chip."""
+        tiling, slabs = self._tiling, list(self._parts)
+        tiles = tiling.tiles(self._machine.samples, self._job.size)
+        for blocks in cut(self._kernel.blocks, tiling.pass_blocks):
+            batches: dict[range, list[window.Slab]] = {}
+            for batch in cut(blocks, tiling.batch_blocks):
+                batches[batch], slabs = slabs, slabs[::-1]
+            words = {block: self._ring_words(block, blank_weights) for block in blocks}
+            self._emit_pass(tiles, batches, words)
+            if tiling.residence is Residence.SLABS:
+                tiles.reverse()
 
-    def _emit_pass(self, blocks: range, tiles: list[Box]) -> None:
-        job, stay, num_pe = self._job, self._tiling.weights_stay, self._machine.config.num_pe
-        words = {b: steps.ring_words(job, self._kernel, self._chunks, b, num_pe) for b in blocks}
-        # Between chunks the sums are kept: one block's, unless slabs force all to go together.
-        alone = len(self._parts) == 1 < len(self._chunks)
-        ring: dict[tuple[range, int], int] = {}
-        for tile in tiles:
-            fed: dict[window.Slab, Fed] = {}
-            for group in cut(blocks, 1 if alone else len(blocks)):
-                for slab, parts in self._parts.items():
-                    if slab not in fed:
-                        fed[slab] = self._feeder.feed(slab, tile)
-                    for part in parts:
-                        if not stay or tile is tiles[0]:
-                            content = b"".join(words[block][part.number] for block in group)
-                            ring[group, part.number] = self._machine.script.append_weights(content)
-                        release = not stay or tile is tiles[-1]
-                        self._conv(tile, group, part, fed[slab], ring[group, part.number], release)
-                self._store(tile, group)
+    def _ring_words(self, block: int, blank: bool) -> list[bytes]:
+        config = self._machine.config
+        if blank:
+            size = config.weight_beats * isa.BEAT_BYTES
+            return [bytes(part.words * size) for parts in self._parts.values() for part in parts]
+        return steps.ring_words(self._job, self._kernel, self._chunks, block, config.num_pe)
+
+    def _emit_pass(
+        self,
+        tiles: list[Box],
+        batches: dict[range, list[window.Slab]],
+        words: dict[int, list[bytes]],
+    ) -> None:
+        stay, ring = self._tiling.weights_stay, {}
+        for tile, (batch, slabs) in product(tiles, batches.items()):
+            done, release = 0, not stay or tile is tiles[-1]
+            for slab in slabs:
+                fed = self._feeder.feed(slab, tile)
+                for part in self._parts[slab]:
+                    if not stay or tile is tiles[0]:
+                        content = b"".join(words[block][part.number] for block in batch)
+                        ring[batch, part.number] = self._machine.script.append_weights(content)
+                    self._conv(tile, batch, part, done, fed, ring[batch, part.number], release)
+                    done += 1
+            self._store(tile, batch)
 
     def _conv(
-        self, tile: Box, blocks: range, part: _Part, fed: Fed, ring: int, release: bool
+        self, tile: Box, blocks: range, part: _Part, done: int, fed: Fed, ring: int, release: bool
     ) -> None:
+        """`done` counts the chunks that these sums have been through."""
         y, x, unit, line = self._y, self._x, self._job.sources[0].unit, self._tiling.line
         step_count = len(part.taps) // isa.BEAT_BYTES
         taps, reading = self._machine.taps.hold(step_count, {isa.Target.TAPS: part.taps})
@@ -100,8 +116,8 @@ class ArrayEmitter:
             ring=ring,
             block_words=part.words,
             release=release,
-            resume=part.number > 0,
-            output=self._output() if part.number == len(self._chunks) - 1 else isa.Output.KEEP,
+            resume=done > 0,
+            output=self._output() if done == len(self._chunks) - 1 else isa.Output.KEEP,
         )
         self._machine.script.add(command, [fed.reading, reading])
 

@@ -35,6 +35,8 @@ class Feeder:
             self._base = machine.places[job.sources[0]].address
         elif tiling.residence is Residence.WHOLE:
             self._base = machine.claim(len(kernel.planes) * tiling.plane)
+        self._slots: dict[tuple[Slab, Box], int] = {}
+        """Where the slabs on the chip lie, the one used longest ago first."""
 
     def planes(self, slab: Slab) -> NDArray[Any]:
         """Where each plane of a slab starts."""
@@ -57,15 +59,27 @@ class Feeder:
             self._load(slab, range(self._held.stop, lines.stop), columns)
             self._held = range(max(self._held.stop, lines.stop))
         elif residence is Residence.SLABS:
-            size = len(slab.planes) * tiling.plane
-            self._base = self._machine.claim(size) - lines.start * tiling.line
-            self._load(slab, lines, columns)
+            self._fill_slot(slab, tile, lines, columns)
         elif residence is Residence.RING:
             self._turn_ring(slab, lines, columns)
 
         starts = self._base + lines.start * tiling.line + self.planes(slab)
         reading = self._machine.features(starts, len(lines) * tiling.line, False)
         return Fed(self._base - columns.start * self._job.sources[0].unit, reading)
+
+    def _fill_slot(self, slab: Slab, tile: Box, lines: range, columns: range) -> None:
+        slots, size = self._slots, self._tiling.slab_qwords
+        held = (slab, tile) in slots
+        if held:
+            address = slots.pop((slab, tile))
+        elif len(slots) < self._machine.config.feature_words // size:
+            address = self._machine.claim(size)
+        else:
+            address = slots.pop(next(iter(slots)))
+        slots[slab, tile] = address
+        self._base = address - lines.start * self._tiling.line
+        if not held:
+            self._load(slab, lines, columns)
 
     def _turn_ring(self, slab: Slab, lines: range, columns: range) -> None:
         held, line = self._held, self._tiling.line

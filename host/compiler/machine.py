@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,13 @@ class Machine:
         self._maps: dict[Layout, Hazards] = {}
         self.cursor = 0
         """The feature buffer is used in a circle; this is where the next thing goes."""
+
+    def fork(self, layouts: Iterable[Layout]) -> Machine:
+        """A copy in this state, on which to try out commands that touch only `layouts`."""
+        twin = copy.copy(self)
+        twin._maps = {layout: self._maps[layout] for layout in layouts if layout in self._maps}
+        replaced = {id(self.script): self.script.sequel(), id(self.places): self.places}
+        return copy.deepcopy(twin, replaced)
 
     def claim(self, qwords: int) -> int:
         start, self.cursor = self.cursor, self.cursor + qwords

@@ -6,16 +6,19 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
-from host.compiler import cost, tile
+from host.compiler import tile
+from host.compiler.cost import Timeline
 from host.compiler.emit_array import ArrayEmitter
 from host.compiler.emit_vector import emit_vector
 from host.compiler.jobs import ArrayJob, Job, VectorJob
 from host.compiler.kernel import Kernel, kernels
 from host.compiler.layout import Form, Layout, Placed, ceil_div
 from host.compiler.machine import Machine
-from host.compiler.script import Script
+from host.compiler.script import UNITS, Script
 from host.compiler.stages import Launch
+from host.compiler.tile_choice import best_tiling
 from host.errors import XnoriteError
 from hw import isa, registers
 from hw.config import Config
@@ -56,6 +59,14 @@ class Program:
         return self.progress[min(index, len(self.progress) - 1)][0]
 
 
+class _End(NamedTuple):
+    """A job's last store, and the number of stores up to it."""
+
+    layer: str
+    store: isa.Store
+    stores: int
+
+
 def aligned(size: int) -> int:
     return ceil_div(size, ALIGN_BYTES) * ALIGN_BYTES
 
@@ -69,19 +80,21 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
     if image_at >= isa.QWORD_BYTES << isa.ADDRESS_BITS:
         raise XnoriteError(f"the maps of one launch take {image_at:,} bytes, more than DDR's 1 GiB")
     script = Script(config, image_at // isa.QWORD_BYTES)
-    machine = Machine(script, samples, places)
+    machine, timeline = Machine(script, samples, places), Timeline(config)
 
     progress, ends = [], []
     for job in launch.jobs:
-        _emit(machine, job, cut.pop(job, []), kept.get(job.output))
+        _emit(machine, timeline, job, cut.pop(job, []), kept.get(job.output))
         progress.append((job.layer, list(script.counts)))
-        ends.append(next(c for c in reversed(script.commands) if isinstance(c, isa.Store)))
+        store = next(c for c in reversed(script.commands) if isinstance(c, isa.Store))
+        ends.append(_End(job.layer, store, script.counts[UNITS.index(isa.Store)]))
 
-    layers = [list(run)[-1] for _, run in groupby(zip(launch.jobs, ends), lambda e: e[0].layer)]
+    layers = [list(run)[-1] for _, run in groupby(ends, lambda end: end.layer)]
     marked = layers[:: -ceil_div(len(layers), registers.LOG_MARKS)][::-1]
-    for _, store in marked:
-        store.mark = 1
-    predicted = cost.mark_times(script.commands, config)
+    for end in marked:
+        end.store.mark = 1
+    timeline.follow(script.commands)
+    predicted = timeline.mark_times([end.stores for end in marked])
     if predicted[-1] > _MAX_CYCLES or len(script.commands) >= 1 << isa.COUNT_BITS:
         raise XnoriteError(
             f"one launch would take {predicted[-1]:,.0f} cycles and {len(script.commands):,} "
@@ -96,13 +109,15 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
         bytes(script.constants) + b"".join(command.encode() for command in script.commands),
         image_at + len(script.constants),
         len(script.commands),
-        [job.layer for job, _ in marked],
+        [end.layer for end in marked],
         predicted,
         progress,
     )
 
 
-def _emit(machine: Machine, job: Job, cut: list[Kernel], kept: tuple[int, int] | None) -> None:
+def _emit(
+    machine: Machine, timeline: Timeline, job: Job, cut: list[Kernel], kept: tuple[int, int] | None
+) -> None:
     def keep_output() -> None:
         if kept is not None and job.output not in machine.places:
             address = machine.claim(job.output.blocks(machine.config.num_pe) * kept[1])
@@ -112,10 +127,10 @@ def _emit(machine: Machine, job: Job, cut: list[Kernel], kept: tuple[int, int] |
         keep_output()
         emit_vector(machine, job)
     elif isinstance(job, ArrayJob):
-        given = machine.places[job.sources[0]].on_chip
         for kernel in cut:
-            tiling = tile.choose(job, kernel, machine.samples, given, machine.config)
-            emitter = ArrayEmitter(machine, job, kernel, tiling)
+            emitter = ArrayEmitter(
+                machine, job, kernel, best_tiling(machine, timeline, job, kernel)
+            )
             keep_output()
             emitter.emit()
 

@@ -72,6 +72,12 @@ class Script:
         command.after_loads, command.after_convs, command.after_stores = waits.tolist()
         self.commands.append(command)
 
+    def sequel(self) -> Script:
+        """An empty script whose commands could follow this one's. Its constants lead nowhere."""
+        sequel = Script(self.config, self._constants_at)
+        sequel.counts, sequel._ring_words = list(self.counts), self._ring_words
+        return sequel
+
     def load(
         self,
         target: isa.Target,

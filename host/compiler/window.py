@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from host.compiler import steps
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.layout import PICTURE_ALIGN, Form, ceil_div
+from host.compiler.layout import PICTURE_ALIGN, Form, ceil_div, cut
 
 
 class Axis(NamedTuple):
@@ -39,6 +41,12 @@ class Axis(NamedTuple):
         """The longest that `reads` can be."""
         span = (outputs - 1) * self.hop + (self.pool - 1) * self.stride + taps
         return min(span + 2 * (self.align - 1), self.size)
+
+
+@functools.lru_cache(maxsize=1024)
+def mean_read(axis: Axis, total: int, outputs: int, taps: range) -> float:
+    """The mean length of `Axis.reads`, when `total` outputs are cut into parts of `outputs`."""
+    return fmean(len(axis.reads(part, taps)) for part in cut(range(total), outputs))
 
 
 def axes(job: ArrayJob) -> tuple[Axis, Axis]:

@@ -1,0 +1,71 @@
+"""A large 3x3 or 5x5 layer runs at 85% of peak, unless DDR is its limit."""
+
+import numpy as np
+import pytest
+
+import host
+from host.bench.layers import Layer
+from hw import isa
+from hw.config import SHIPPED
+
+DDR_BYTES_PER_CYCLE = 12
+SHARE = 0.85
+
+
+def ideal_cycles(layer):
+    """(of the array, of DDR if every byte moved once)"""
+    weights = layer.inputs * layer.outputs * layer.kernel**2
+    results = layer.macs // weights * layer.outputs * (2 if layer.thresholded else 32)
+    bits = 2 * layer.height * layer.width * layer.inputs + weights + results
+    return layer.macs / SHIPPED.macs_per_cycle, bits / 8 / DDR_BYTES_PER_CYCLE
+
+
+def random_layer(seed):
+    """500 to 800 million MACs, which the roofline gives to the array."""
+    rng = np.random.default_rng(seed)
+    while True:
+        kernel, stride, dilation = rng.choice([3, 3, 5]), *rng.choice([1, 1, 1, 1, 2], 2)
+        inputs, outputs = 32 * rng.choice([1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 64], 2)
+        pixels = rng.uniform(5e8, 8e8) / (inputs * outputs * kernel**2)
+        lines = max(1, int(np.sqrt(pixels * np.exp(rng.normal() / 2))))
+        size = lines * stride, (int(pixels / lines) + 1) * stride
+        shape = map(int, (*size, inputs, outputs, kernel))
+        layer = Layer(*shape, bool(rng.random() < 0.75), int(stride), int(dilation))
+        array, ddr = ideal_cycles(layer)
+        if ddr < array:
+            return layer
+
+
+def shares(layer):
+    """(of the array's peak, of DDR's bandwidth), from the counters of an exact run."""
+    arguments = layer.arguments()
+    with host.open_device("sim") as device, host.open_device("numpy") as model:
+        result = device.conv2d(**arguments)
+        np.testing.assert_array_equal(result.output, model.conv2d(**arguments).output)
+    counters = [row["counters"] for row in result.report["layers"] if "counters" in row]
+    beats = sum(count["read_beats"] + count["write_beats"] for count in counters)
+    busy = ideal_cycles(layer)[0], beats * isa.BEAT_BYTES / DDR_BYTES_PER_CYCLE
+    return tuple(cycles / result.cycles for cycles in busy)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(13, 10, 2048, 256, 3),
+        Layer(9, 16, 2048, 256, 3, thresholded=False),
+        Layer(15, 22, 2048, 96, 3, dilation=2),
+        Layer(26, 16, 768, 384, 5, stride=2),
+        Layer(36, 26, 768, 384, 3, stride=2),
+    ],
+    ids=str,
+)
+def test_when_input_and_weights_both_outgrow_their_buffers(layer):
+    assert shares(layer)[0] >= SHARE
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("layer", [random_layer(seed) for seed in range(400)], ids=str)
+def test_the_array_or_ddr_is_busy(layer):
+    array, ddr = shares(layer)
+    print(f"{layer}: {array:.1%} of the array's peak, {ddr:.1%} of DDR's")
+    assert max(array, ddr) >= SHARE
