@@ -59,6 +59,8 @@ FAULTS = [
           "at >= self._next - self._entries", "at >= self._next - 2 * self._entries", _RANDOM),
     Fault("a map's room is given away before its last reader", "host/compiler/program.py",
           "if last_reader[layout] is job:", "if layout in last_reader:", _RANDOM),
+    Fault("slabs walked backwards start from stale sums", "host/compiler/emit_array.py",
+          "resume=done > 0", "resume=part.number > 0", "system/test_tilings.py"),
     Fault("accumulators may wrap", "host/compiler/steps.py",
           "by_taps, by_sum))", "by_taps))", "system/test_conv2d.py -k largest"),
     Fault("falling thresholds are one off after a pool", "host/compiler/staircase.py",

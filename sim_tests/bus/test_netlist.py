@@ -13,6 +13,7 @@ from host import reference
 from host.runtime.driver import Accelerator
 from hw.config import TINY
 from hw.core import Core
+from hw.flow.estimate import _SYNTHESIS
 from hw.flow.tools import yosys
 from sim_tests.bus.cocotb_port import run_a_layer
 from sim_tests.bus.icarus import HERE, simulate_verilog
@@ -69,9 +70,8 @@ async def a_network(dut):
 @pytest.mark.long
 def test_netlist(tmp_path):
     (tmp_path / "top.il").write_text(rtlil.convert(Core(TINY)))
-    synthesis = "synth_intel_alm -family cyclonev -top top -noiopad -noclkbuf"
     tidy = ["splitnets", "rename -hide w:* c:*", "opt_clean -purge"]
-    yosys(["read_rtlil top.il", synthesis, *tidy, "write_verilog -noattr top.v"], tmp_path)
+    yosys(["read_rtlil top.il", _SYNTHESIS, *tidy, "write_verilog -noattr top.v"], tmp_path)
     netlist = (tmp_path / "top.v").read_text()
     assert all(f"MISTRAL_{cell}" in netlist for cell in ("ALUT", "FF", "M10K", "MUL"))
     assert "always" not in netlist
