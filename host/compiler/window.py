@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +45,8 @@ class Axis(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def mean_read(axis: Axis, total: int, outputs: int, taps: range) -> float:
     """The mean length of `Axis.reads`, when `total` outputs are cut into parts of `outputs`."""
-    return fmean(len(axis.reads(part, taps)) for part in cut(range(total), outputs))
+    parts = cut(range(total), outputs)
+    return sum(len(axis.reads(part, taps)) for part in parts) / len(parts)
 
 
 def axes(job: ArrayJob) -> tuple[Axis, Axis]:
