@@ -18,7 +18,6 @@ import host
 from host import bench
 from host.bench import cycles, layers
 from host.bench.rows import ROWS
-from hw.config import SHIPPED
 from sim_tests.command import xnorite
 
 BASELINE = {
@@ -60,14 +59,6 @@ def test_the_layers_are_those_that_blueoil_timed(shared):
         for layer, times in shapes
         for time in times
     )
-
-
-@pytest.mark.parametrize("layer", layers.OTHER_LARGE, ids=str)
-def test_the_other_large_layers_are_large_and_not_limited_by_ddr(layer):
-    weights = layer.inputs * layer.outputs * layer.kernel**2
-    codes = layer.height * layer.width * layer.inputs + layer.macs // weights * layer.outputs
-    assert layer.macs >= 500e6
-    assert (codes / 4 + weights / 8) / 12 < layer.macs / SHIPPED.macs_per_cycle
 
 
 def test_the_thresholds_use_every_code():

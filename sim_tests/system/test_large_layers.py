@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import host
-from host.bench.layers import Layer
+from host.bench.layers import OTHER_LARGE, Layer
 from hw import isa
 from hw.config import SHIPPED
 
@@ -46,6 +46,13 @@ def shares(layer):
     beats = sum(count["read_beats"] + count["write_beats"] for count in counters)
     busy = ideal_cycles(layer)[0], beats * isa.BEAT_BYTES / DDR_BYTES_PER_CYCLE
     return tuple(cycles / result.cycles for cycles in busy)
+
+
+@pytest.mark.parametrize("layer", OTHER_LARGE, ids=str)
+def test_the_other_large_layers_are_large_and_not_limited_by_ddr(layer):
+    array, ddr = ideal_cycles(layer)
+    assert layer.macs >= 500e6
+    assert ddr < array
 
 
 @pytest.mark.parametrize(
