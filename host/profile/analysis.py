@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -164,9 +165,24 @@ class Profile:
             ]
         if limit in ("DDR", "result wait") and span.written_bytes > span.read_bytes:
             return ["writing the results takes the time; pool them, or give them fewer bits"]
+        if limit in ("DDR", "feature wait", "weight wait") and self._outgrows_buffers(conv):
+            return [
+                "its input and its weights both outgrow their buffers, so one of them is read"
+                " several times; use fewer input channels, or groups"
+            ]
         if limit in ("DDR", "feature wait") and conv.weights.shape[1:3] == (1, 1):
             return ["a 1x1 layer uses each byte too seldom; a 3x3 one would take little longer"]
         return self._idle_lanes(conv)
+
+    def _outgrows_buffers(self, conv: net.Conv) -> bool:
+        """Even at the fewest bits: two for an input, and one for a weight."""
+        config, shape = self.config, self.network.tensors[conv.inputs[0]].shape
+        inputs = self.report["samples"] * math.prod(shape) / conv.groups
+        weights = conv.weights.size / conv.groups
+        return (
+            inputs > config.feature_words * config.num_pe
+            and weights > config.weight_words * 2 * config.num_pe**2
+        )
 
     def _idle_lanes(self, conv: net.Conv) -> list[str]:
         """Why a busy array does less than its peak of useful work."""

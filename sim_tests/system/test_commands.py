@@ -11,7 +11,9 @@ import pytest
 
 import host
 from host import demo, inputs, profile, replay
+from host.runtime import conv2d
 from host.runtime.sim import SimPort
+from hw.config import SHIPPED
 from hw.registers import Control, Register
 from sim_tests.command import xnorite
 
@@ -104,6 +106,21 @@ def test_the_profile_tells_the_array_from_ddr_and_its_advice_helps(shared):
     assert 0.9 < convolution.share_of_peak <= 1
     assert any(dense.name in line and "--samples" in line for line in alone.advice())
     assert batch.layers[-2].cycles / 4 < dense.cycles / 2
+
+
+def test_the_profile_names_a_layer_that_outgrows_both_buffers_and_its_advice_helps():
+    def measured(groups):
+        x = np.random.default_rng(0).integers(0, 4, (1, 16, 32, 2048))
+        w = np.ones((128, 3, 3, 2048 // groups), np.int8)
+        network, x = conv2d.network(x, w, 2, 1, 1, 0, groups, None)
+        with host.open_device("sim") as device:
+            report = device._run_network(network, x).report
+        return profile.Profile(network, SHIPPED, 12, report, [], [])
+
+    deep, grouped = measured(1), measured(4)
+    assert deep.total.limit == "DDR" and "outgrow" in deep.advice()[0]
+    assert grouped.total.read_bytes < deep.total.read_bytes / 2
+    assert not any("outgrow" in line for line in grouped.advice())
 
 
 class Page(HTMLParser):
