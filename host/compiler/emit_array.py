@@ -12,7 +12,7 @@ from host.compiler.kernel import Kernel
 from host.compiler.layout import Box, cut
 from host.compiler.machine import Machine
 from host.compiler.script import jumps
-from host.compiler.tile import Residence, Tiling
+from host.compiler.tile import Residence, Tile, Tiling
 from hw import isa
 
 
@@ -28,9 +28,10 @@ class ArrayEmitter:
     """Making one claims the room for its input; `emit` then writes the commands."""
 
     def __init__(self, machine: Machine, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
+        kernel = kernel.on_every(tiling.line_step)
         self._machine, self._job, self._kernel, self._tiling = machine, job, kernel, tiling
         self._feeder = Feeder(machine, job, kernel, tiling)
-        self._y, self._x = window.axes(job)
+        self._x = window.axes(job)[1]
         self._chunks: list[steps.Chunk] = []
         self._parts: dict[window.Slab, list[_Part]] = {}
         for slab in window.slabs(kernel, tiling.slab_planes, tiling.slab_by_rows):
@@ -45,7 +46,7 @@ class ArrayEmitter:
     def emit(self, blank_weights: bool = False) -> None:
         """Slabs are walked back and forth, so that each turn finds the last ones on the chip."""
         tiling, slabs = self._tiling, list(self._parts)
-        tiles = tiling.tiles(self._machine.samples, self._job.size)
+        tiles = tiling.tiles(self._job, self._machine.samples)
         for blocks in cut(self._kernel.blocks, tiling.pass_blocks):
             batches: dict[range, list[window.Slab]] = {}
             for batch in cut(blocks, tiling.batch_blocks):
@@ -64,7 +65,7 @@ class ArrayEmitter:
 
     def _emit_pass(
         self,
-        tiles: list[Box],
+        tiles: list[Tile],
         batches: dict[range, list[window.Slab]],
         words: dict[int, list[bytes]],
     ) -> None:
@@ -79,25 +80,26 @@ class ArrayEmitter:
                         ring[batch, part.number] = self._machine.script.append_weights(content)
                     self._conv(tile, batch, part, done, fed, ring[batch, part.number], release)
                     done += 1
-            self._store(tile, batch)
+            self._store(tile.outputs, batch)
 
     def _conv(
-        self, tile: Box, blocks: range, part: _Part, done: int, fed: Fed, ring: int, release: bool
+        self, tile: Tile, blocks: range, part: _Part, done: int, fed: Fed, ring: int, release: bool
     ) -> None:
         """`done` counts the chunks that these sums have been through."""
-        y, x, unit, line = self._y, self._x, self._job.sources[0].unit, self._tiling.line
+        y, x, unit, line = tile.phase.y, self._x, self._job.sources[0].unit, self._tiling.line
+        images, lines, columns = tile.box
         step_count = len(part.taps) // isa.BEAT_BYTES
         taps, reading = self._machine.taps.hold(step_count, {isa.Target.TAPS: part.taps})
         loops = {
             "pool_x": (x.pool, x.stride * unit),
             "pool_y": (y.pool, y.stride * line),
-            "x": (len(tile.columns), x.hop * unit),
-            "y": (len(tile.lines), y.hop * line),
-            "image": (len(tile.images), y.size * line),
+            "x": (len(columns), x.hop * unit),
+            "y": (len(lines), y.hop * line),
+            "image": (len(images), y.size * line),
         }
         moves = jumps(list(loops.values()), isa.LOCAL_BITS)
-        top, left = y.position(tile.lines.start), x.position(tile.columns.start)
-        origin = fed.origin + (tile.images.start * y.size + top) * line + left * unit
+        top, left = y.position(lines.start), x.position(columns.start)
+        origin = fed.origin + (images.start * y.size + top) * line + left * unit
         command = isa.Conv(
             **{f"last_{name}": turns - 1 for name, (turns, _) in loops.items()},
             **{f"jump_{name}": move for name, move in zip(loops, moves)},
@@ -107,8 +109,8 @@ class ArrayEmitter:
             top=top % (1 << isa.COORDINATE_BITS),
             stride_x=x.stride * (x.pool > 1),
             stride_y=y.stride * (y.pool > 1),
-            hop_x=x.hop * (len(tile.columns) > 1),
-            hop_y=y.hop * (len(tile.lines) > 1),
+            hop_x=x.hop * (len(columns) > 1),
+            hop_y=y.hop * (len(lines) > 1),
             width=x.size,
             height=y.size,
             taps=taps,

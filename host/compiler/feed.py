@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.layout import Box, Form, Loop
+from host.compiler.layout import Form, Loop
 from host.compiler.machine import Machine
 from host.compiler.script import Access
-from host.compiler.tile import Residence, Tiling
-from host.compiler.window import Slab, axes
+from host.compiler.tile import Residence, Tile, Tiling
+from host.compiler.window import Phase, Slab, axes
 from hw import isa
 
 
@@ -24,18 +24,26 @@ class Fed(NamedTuple):
     reading: Access
 
 
+class _Strip(NamedTuple):
+    """Some columns of a phase. Its lines count that phase's alone, through all images."""
+
+    phase: Phase
+    columns: range
+
+
 class Feeder:
     def __init__(self, machine: Machine, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
         self._machine, self._job, self._kernel, self._tiling = machine, job, kernel, tiling
-        self._y, self._x = axes(job)
-        self._held, self._columns = range(0), range(0)
+        self._x = axes(job)[1]
+        self._held = range(0)
+        self._strip: _Strip | None = None
         self._base = 0
-        """The address of line 0 of the columns that are held."""
+        """The address of line 0 of the strip that is held."""
         if tiling.residence is Residence.GIVEN:
             self._base = machine.places[job.sources[0]].address
         elif tiling.residence is Residence.WHOLE:
             self._base = machine.claim(len(kernel.planes) * tiling.plane)
-        self._slots: dict[tuple[Slab, Box], int] = {}
+        self._slots: dict[tuple[Slab, Tile], int] = {}
         """Where the slabs on the chip lie, the one used longest ago first."""
 
     def planes(self, slab: Slab) -> NDArray[Any]:
@@ -46,28 +54,30 @@ class Feeder:
             order = range(len(slab.planes))
         return np.array(order, np.int64) * self._tiling.plane
 
-    def feed(self, slab: Slab, tile: Box) -> Fed:
+    def feed(self, slab: Slab, tile: Tile) -> Fed:
         tiling, residence = self._tiling, self._tiling.residence
-        rows = self._y.reads(tile.lines, slab.rows)
-        first, last = (tile.images[end] * self._y.size for end in (0, -1))
+        y, box = tile.phase.y, tile.box
+        rows = y.reads(box.lines, slab.rows)
+        first, last = (box.images[end] * y.size for end in (0, -1))
         lines = range(first + rows.start, last + rows.stop)
         columns = range(self._x.size)
         if residence in (Residence.RING, Residence.SLABS) and tiling.columns < self._job.size[1]:
-            columns = self._x.reads(tile.columns, slab.columns)
+            columns = self._x.reads(box.columns, slab.columns)
+        strip = _Strip(tile.phase, columns)
 
         if residence is Residence.WHOLE:
-            self._load(slab, range(self._held.stop, lines.stop), columns)
+            self._load(slab, range(self._held.stop, lines.stop), strip)
             self._held = range(max(self._held.stop, lines.stop))
         elif residence is Residence.SLABS:
-            self._fill_slot(slab, tile, lines, columns)
+            self._fill_slot(slab, tile, lines, strip)
         elif residence is Residence.RING:
-            self._turn_ring(slab, lines, columns)
+            self._turn_ring(slab, lines, strip)
 
         starts = self._base + lines.start * tiling.line + self.planes(slab)
         reading = self._machine.features(starts, len(lines) * tiling.line, False)
         return Fed(self._base - columns.start * self._job.sources[0].unit, reading)
 
-    def _fill_slot(self, slab: Slab, tile: Box, lines: range, columns: range) -> None:
+    def _fill_slot(self, slab: Slab, tile: Tile, lines: range, strip: _Strip) -> None:
         slots, size = self._slots, self._tiling.slab_qwords
         held = (slab, tile) in slots
         if held:
@@ -79,25 +89,34 @@ class Feeder:
         slots[slab, tile] = address
         self._base = address - lines.start * self._tiling.line
         if not held:
-            self._load(slab, lines, columns)
+            self._load(slab, lines, strip)
 
-    def _turn_ring(self, slab: Slab, lines: range, columns: range) -> None:
+    def _turn_ring(self, slab: Slab, lines: range, strip: _Strip) -> None:
         held, line = self._held, self._tiling.line
-        if columns != self._columns or lines.start not in held:
+        if strip != self._strip or lines.start not in held:
             held = range(lines.start, lines.start)
             self._base = self._machine.cursor - lines.start * line
         missing = range(held.stop, lines.stop)
-        self._load(slab, missing, columns)
+        self._load(slab, missing, strip)
         self._machine.claim(len(missing) * line)
         stop = max(held.stop, lines.stop)
         self._held = range(max(held.start, stop - self._tiling.plane // line), stop)
-        self._columns = columns
+        self._strip = strip
 
-    def _load(self, slab: Slab, lines: range, columns: range) -> None:
-        if not lines or not columns:
-            return
+    def _load(self, slab: Slab, lines: range, strip: _Strip) -> None:
+        own, height = strip.phase.lines, self._job.sources[0].height
+        evenly_spaced = len(own) * own.step == height
+        while lines and strip.columns:
+            image, first = divmod(lines.start, len(own))
+            count = len(lines) if evenly_spaced else min(len(lines), len(own) - first)
+            start = image * height + own[first]
+            stored = range(start, start + count * own.step, own.step)
+            self._copy(slab, stored, strip.columns, self._base + lines.start * self._tiling.line)
+            lines = lines[count:]
+
+    def _copy(self, slab: Slab, lines: range, columns: range, address: int) -> None:
         machine, tiling = self._machine, self._tiling
-        starts = self._base + lines.start * tiling.line + self.planes(slab)
+        starts = address + self.planes(slab)
 
         def run_of(index: int) -> tuple[int, int]:
             source, block = self._kernel.planes[slab.planes[index]]
@@ -116,7 +135,7 @@ class Feeder:
                 placed.at(blocks.start, 0, lines.start, columns.start),
                 layout.ddr_qwords(len(columns)),
                 [
-                    Loop(len(lines), placed.line, tiling.line),
+                    Loop(len(lines), lines.step * placed.line, tiling.line),
                     Loop(len(blocks), placed.plane, tiling.plane),
                 ],
                 [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -35,6 +35,10 @@ class Kernel:
     doubled: bool
     constant: NDArray[Any]
     """What the sources' offsets add to each output's sum."""
+
+    def on_every(self, line_step: int) -> Kernel:
+        """The same weights, for an input of which only every so many lines are held."""
+        return replace(self, y=self.y // line_step)
 
     def signs(self, outputs: slice, cells: NDArray[Any]) -> Iterator[NDArray[Any]]:
         """For each exponent, where that plane of the weights is -1."""

@@ -88,7 +88,7 @@ class Box(NamedTuple):
     def spread(self, factor: tuple[int, ...], phase: tuple[int, ...]) -> Box:
         """The pixels (y, x) * factor + phase."""
         lines, columns = (
-            range(part.start * step + start, part[-1] * step + start + 1, step)
+            range(part.start * step + start, part[-1] * step + start + 1, part.step * step)
             for part, step, start in zip(self[1:], factor, phase)
         )
         return Box(self.images, lines, columns)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from host.compiler import tile
 from host.compiler.cost import Timeline
 from host.compiler.emit_array import ArrayEmitter
 from host.compiler.emit_vector import emit_vector
@@ -18,6 +17,7 @@ from host.compiler.layout import Form, Layout, Placed, ceil_div
 from host.compiler.machine import Machine
 from host.compiler.script import UNITS, Script
 from host.compiler.stages import Launch
+from host.compiler.tile import Work
 from host.compiler.tile_choice import best_tiling
 from host.errors import XnoriteError
 from hw import isa, registers
@@ -149,12 +149,12 @@ def _kept_on_chip(
         planes = cut[reader][0].planes
         if len(cut[reader]) > 1 or not reader.product.view.is_whole or len({*planes}) < len(planes):
             continue
-        strides = tile.whole_strides(reader, cut[reader][0], samples)
+        strides = Work(reader, cut[reader][0], samples, config).whole_strides()
         needed = output.blocks(config.num_pe) * strides[1]
         if isinstance(job, ArrayJob):
             if len(cut[job]) > 1:
                 continue
-            needed += len(cut[job][0].planes) * tile.whole_strides(job, cut[job][0], samples)[1]
+            needed += Work(job, cut[job][0], samples, config).whole_qwords()
         if needed <= config.feature_words:
             kept[output] = strides
     return kept

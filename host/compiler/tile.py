@@ -1,18 +1,19 @@
 """How a convolution is cut into commands.
 
-The loops, from the outermost: passes over blocks of outputs, strips of columns, bands of lines or
-of images, batches of the pass's blocks, and then slabs and chunks of the kernel.
+The loops, from the outermost: passes over blocks of outputs, strips of columns, phases, bands of
+lines or of images, batches of the pass's blocks, and then slabs and chunks of the kernel.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from enum import Enum
 from typing import NamedTuple
 
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
 from host.compiler.layout import Box, ceil_div, cut
-from host.compiler.window import Pitch, Slab, axes
+from host.compiler.window import Phase, Pitch, Slab, axes, phases
 from hw.config import Config
 
 
@@ -21,6 +22,17 @@ class Residence(Enum):
     WHOLE = "The input is loaded once, a band at a time, and stays."
     RING = "Each plane runs round the buffer, so a strip's lines are loaded once in a pass."
     SLABS = "Each slab of a tile takes the place of the one that was used longest ago."
+
+
+class Tile(NamedTuple):
+    phase: Phase
+    box: Box
+    """Its lines count those of the phase."""
+
+    @property
+    def outputs(self) -> Box:
+        lines = self.box.lines
+        return self.box._replace(lines=self.phase.outputs[lines.start : lines.stop])
 
 
 class Tiling(NamedTuple):
@@ -39,6 +51,8 @@ class Tiling(NamedTuple):
     """Blocks that go through a tile's chunks together, and so share the memory of kept sums."""
     weights_stay: bool = False
     """Whether a pass loads its weights once, or for every tile."""
+    line_step: int = 1
+    """Between the lines of the input that lie next to each other in the feature buffer."""
 
     @property
     def outputs(self) -> int:
@@ -48,32 +62,42 @@ class Tiling(NamedTuple):
     def slab_qwords(self) -> int:
         return self.slab_planes * self.plane
 
-    def tiles(self, samples: int, size: tuple[int, int]) -> list[Box]:
+    def tiles(self, job: ArrayJob, samples: int) -> list[Tile]:
         return [
-            Box(images, lines, columns)
-            for columns in cut(range(size[1]), self.columns)
+            Tile(phase, Box(images, lines, columns))
+            for columns in cut(range(job.size[1]), self.columns)
+            for phase in phases(job, self.line_step)
             for images in cut(range(samples), self.images)
-            for lines in cut(range(size[0]), self.lines)
+            for lines in cut(range(len(phase.outputs)), self.lines)
         ]
-
-
-def whole_strides(job: ArrayJob, kernel: Kernel, samples: int) -> tuple[int, int]:
-    """(line, plane) if all of the job's input is on the chip."""
-    source = job.sources[0]
-    line = Pitch(kernel, source.unit).line(source.width)
-    return line, samples * source.height * line | 1
 
 
 class Work:
     """What is to be tiled, and the counts that follow from a tiling."""
 
-    def __init__(self, job: ArrayJob, kernel: Kernel, samples: int, config: Config) -> None:
-        self.job, self.kernel, self.samples, self.config = job, kernel, samples, config
+    def __init__(
+        self, job: ArrayJob, kernel: Kernel, samples: int, config: Config, line_step: int = 1
+    ) -> None:
+        self.job, self.samples, self.config, self.line_step = job, samples, config, line_step
+        self.kernel = kernel = kernel.on_every(line_step)
         self.source, self.whole = job.sources[0], Slab.whole(kernel)
-        self.y, self.x = axes(job)
+        self.phases = Counter((len(phase.outputs), phase.y) for phase in phases(job, line_step))
+        """How many have each height of the output and walk."""
+        self.phased = sum(self.phases.values()) > 1
+        self.height = max(height for height, _ in self.phases)
+        self.y, self.x = max(y for _, y in self.phases), axes(job)[1]
+        """`y` is that of the phase with the most lines of input."""
         self.pitch = Pitch(kernel, self.source.unit)
         self.planes, self.blocks = len(kernel.planes), len(kernel.blocks)
         self.pool = self.y.pool * self.x.pool
+
+    def whole_strides(self) -> tuple[int, int]:
+        """(line, plane) if all the input of a phase is on the chip."""
+        line = self.pitch.line(self.source.width)
+        return line, self.samples * self.y.size * line | 1
+
+    def whole_qwords(self) -> int:
+        return self.planes * self.whole_strides()[1]
 
     def lines_read(self, images: int, lines: int, rows: int) -> int:
         return (images - 1) * self.y.size + self.y.most(lines, rows)

@@ -14,7 +14,7 @@ from host.compiler.emit_array import ArrayEmitter
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
 from host.compiler.machine import Machine
-from host.compiler.tile import Residence, Tiling, Work
+from host.compiler.tile import Residence, Tiling
 from host.compiler.tile_cost import Estimate, estimate
 from host.compiler.tile_options import tilings
 from host.errors import XnoriteError
@@ -25,9 +25,8 @@ _MAX_COMMANDS = 10_000
 
 
 def best_tiling(machine: Machine, timeline: Timeline, job: ArrayJob, kernel: Kernel) -> Tiling:
-    work = Work(job, kernel, machine.samples, machine.config)
     options: dict[Estimate, Tiling] = {}
-    for tiling in tilings(work, given=machine.places[job.sources[0]].on_chip):
+    for work, tiling in tilings(machine, job, kernel):
         options.setdefault(estimate(work, tiling), tiling)  # Many differ only in name.
     if not options:
         raise XnoriteError(f"the window of layer {job.layer!r} does not fit in the feature buffer")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from host.compiler import timing
 from host.compiler.layout import Form, ceil_div
 from host.compiler.tile import Residence, Tiling, Work
-from host.compiler.window import mean_read
+from host.compiler.window import total_read
 from hw import isa
 
 
@@ -34,11 +34,12 @@ def estimate(work: Work, tiling: Tiling) -> Estimate:
         return ceil_div(pixels * work.pool, config.rows) * group + overhead
 
     tiles = compute = 0
-    totals = work.samples, *job.size
-    cuts = [((total // n, n), (total % n > 0, total % n)) for total, n in zip(totals, tiling[1:])]
-    for (a, images), (b, lines), (c, columns) in product(*cuts):
-        tiles += a * b * c
-        compute += a * b * c * blocks * block_cycles(images * lines * columns)
+    for (height, _), alike in work.phases.items():
+        sizes = zip((work.samples, height, job.size[1]), tiling[1:])
+        cuts = [((total // n, n), (total % n > 0, total % n)) for total, n in sizes]
+        for (a, images), (b, lines), (c, columns) in product(*cuts):
+            tiles += (count := alike * a * b * c)
+            compute += count * blocks * block_cycles(images * lines * columns)
     first = block_cycles(tiling.outputs)
 
     word = timing.burst(config.weight_beats)
@@ -74,16 +75,16 @@ def _feature_cycles(
     """DDR's cycles for the first tile's first slab and for all; and whether loads run ahead."""
     if tiling.residence is Residence.GIVEN:
         return 0, 0, True
-    stays, (height, width) = tiling.residence is Residence.WHOLE, work.job.size
+    stays, width = tiling.residence is Residence.WHOLE, work.job.size[1]
     strips = 1 if stays else ceil_div(width, tiling.columns)
-    span = (
-        work.x.size if strips == 1 else mean_read(work.x, width, tiling.columns, work.whole.columns)
-    )
+    span = work.x.size
+    if strips > 1:
+        span = total_read(work.x, width, tiling.columns, work.whole.columns) / strips
     qwords = work.source.ddr_qwords(math.ceil(span))
     rows = work.whole.rows[:1] if tiling.slab_by_rows else work.whole.rows
     held = work.lines_read(tiling.images, tiling.lines, len(rows))
     fresh = min(held, tiling.lines * work.y.hop) if tiling.images == 1 else held
-    joined = strips == 1 and tiling.line == qwords
+    joined = strips == work.line_step == 1 and tiling.line == qwords
     run = max(fresh, 1) if joined else 1
     beats = ceil_div(qwords * run, 2) if strips == 1 else (qwords + 1) / 2
     each_line = timing.burst(beats) / run
@@ -96,18 +97,27 @@ def _feature_cycles(
         batches = ceil_div(tiling.pass_blocks, tiling.batch_blocks)
         each_tile = slabs + (batches - 1) * max(0, slabs - slots)
         loads = each_tile * tiles * passes - (passes - 1) * min(slots, slabs * tiles)
-        images = work.samples / ceil_div(work.samples, tiling.images)
-        lines = (images - 1) * work.y.size + mean_read(work.y, height, tiling.lines, rows)
+        lines = _strip_lines(work, tiling, rows) * strips / tiles
         planes = work.planes / ceil_div(work.planes, tiling.slab_planes)
         return opening, loads * planes * lines * each_line, slots > 1
-    total = work.samples * work.y.size * each_line * work.planes * strips
+    lines = work.samples * sum(alike * y.size for (_, y), alike in work.phases.items())
+    total = lines * each_line * work.planes * strips
     overlaps = stays or (held + fresh) * tiling.line <= tiling.plane
     return opening, total * (1 if stays else passes), overlaps
 
 
+def _strip_lines(work: Work, tiling: Tiling, rows: range) -> int:
+    """The lines that the tiles of one strip read, where none keeps any for the next."""
+    bands, total = ceil_div(work.samples, tiling.images), 0
+    for (height, y), alike in work.phases.items():
+        in_one_image = total_read(y, height, tiling.lines, rows)
+        total += alike * ((work.samples - bands) * y.size + bands * in_one_image)
+    return total
+
+
 def _store_cycles(work: Work, tiling: Tiling) -> float:
     job, (height, width) = work.job, work.job.size
-    run = tiling.columns * (tiling.lines if tiling.columns == width else 1)
+    run = tiling.columns * (tiling.lines if tiling.columns == width and not work.phased else 1)
     runs = work.samples * height * width * work.blocks / run
     operands = len(job.operands) * isa.WIDE_BEATS * run
     return runs * timing.burst((run * job.output.unit + 1) / 2 + operands)

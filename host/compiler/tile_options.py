@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 
 from host.compiler import steps
-from host.compiler.jobs import Arithmetic
+from host.compiler.jobs import Arithmetic, ArrayJob
+from host.compiler.kernel import Kernel
 from host.compiler.layout import ceil_div
-from host.compiler.tile import Residence, Tiling, Work, whole_strides
+from host.compiler.machine import Machine
+from host.compiler.tile import Residence, Tiling, Work
+from host.compiler.window import line_steps
 from hw import isa
 
 _MAX_TILE_PIXELS = 1 << 15
@@ -18,24 +22,32 @@ _SLAB_DIVISORS = (1, 2, 3, 4, 6)
 """Thinner slabs fill the buffer better and load further ahead, but take more commands."""
 
 
-def tilings(work: Work, given: bool) -> Iterator[Tiling]:
-    config, digits = work.config, work.source.digits
+def tilings(machine: Machine, job: ArrayJob, kernel: Kernel) -> Iterator[tuple[Work, Tiling]]:
+    config, source = machine.config, job.sources[0]
+    given = machine.places[source].on_chip
     rings = (config.weight_words // 2, config.weight_words // 6)
-    limits = sorted({steps.pair_limit(work.kernel, digits, words, config) for words in rings})
-    for placement in _placements(work, given):
-        for limit in limits:
-            yield from _schedules(work, placement._replace(chunk_pairs=limit))
+    limits = sorted({steps.pair_limit(kernel, source.digits, words, config) for words in rings})
+    plain = Work(job, kernel, machine.samples, config)
+    room = plain.whole_qwords()
+    for step in [1] if given else [1, *line_steps(job, kernel)]:
+        work = plain if step == 1 else Work(job, kernel, machine.samples, config, step)
+        # An input that fits must stay, in no more room, since the output may lie right behind it.
+        if room <= config.feature_words and (work.phased or work.whole_qwords() > room):
+            continue
+        for placement, limit in product(_placements(work, given), limits):
+            for tiling in _schedules(work, placement._replace(chunk_pairs=limit, line_step=step)):
+                yield work, tiling
 
 
 def _placements(work: Work, given: bool) -> Iterator[Tiling]:
     """Tile sizes, each with a way to hold its input."""
-    config, (height, width) = work.config, work.job.size
+    config, height, width = work.config, work.height, work.job.size[1]
     # A command cannot hop between outputs that lie very far apart.
     down, across = (1 if axis.hop > _MAX_HOP else _MAX_TILE_PIXELS for axis in (work.y, work.x))
     bands = [(1, lines) for lines in _sizes(min(height, down))]
     bands += [(images, height) for images in _sizes(work.samples)[1:] if height <= down]
-    line, plane = whole_strides(work.job, work.kernel, work.samples)
-    stays = given or plane * work.planes <= config.feature_words
+    line, plane = work.whole_strides()
+    stays = given or (work.whole_qwords() <= config.feature_words and not work.phased)
     tried = 0
     for columns in reversed(_sizes(min(width, across))):
         fitting = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,11 +43,10 @@ class Axis(NamedTuple):
         return min(span + 2 * (self.align - 1), self.size)
 
 
-@functools.lru_cache(maxsize=1024)
-def mean_read(axis: Axis, total: int, outputs: int, taps: range) -> float:
-    """The mean length of `Axis.reads`, when `total` outputs are cut into parts of `outputs`."""
-    parts = cut(range(total), outputs)
-    return sum(len(axis.reads(part, taps)) for part in parts) / len(parts)
+@functools.lru_cache(maxsize=4096)
+def total_read(axis: Axis, total: int, outputs: int, taps: range) -> int:
+    """The lengths of all `Axis.reads`, when `total` outputs are cut into parts of `outputs`."""
+    return sum(len(axis.reads(part, taps)) for part in cut(range(total), outputs))
 
 
 def axes(job: ArrayJob) -> tuple[Axis, Axis]:
@@ -60,6 +60,38 @@ def axes(job: ArrayJob) -> tuple[Axis, Axis]:
         Axis(source.height, top, down, window[0], down * pool_stride[0], 1),
         Axis(source.width, left, across, window[1], across * pool_stride[1], align),
     )
+
+
+class Phase(NamedTuple):
+    """Lines of the output, with the only lines of the input that they read."""
+
+    outputs: range
+    lines: range
+    y: Axis
+    """The walk, as if there were no other lines."""
+
+
+def line_steps(job: ArrayJob, kernel: Kernel) -> list[int]:
+    """The distances, above 1, between the lines that a tile needs.
+
+    One that divides the hop skips lines that no window reads. The dilation cuts the map into
+    phases, in each of which the kernel's rows are neighbours, so that its halo is small.
+    """
+    y = axes(job)[0]
+    within_window = math.gcd(y.stride * (y.pool > 1), *kernel.y.tolist())
+    return sorted({math.gcd(within_window, y.hop), within_window} - {0, 1})
+
+
+def phases(job: ArrayJob, line_step: int) -> list[Phase]:
+    y, height = axes(job)[0], job.size[0]
+    count, found = line_step // math.gcd(line_step, y.hop), []
+    for first in range(min(count, height)):
+        top, offset = divmod(y.position(first), line_step)
+        lines = range(offset, y.size, line_step)
+        stride, hop = y.stride // line_step, y.hop * count // line_step
+        walk = y._replace(size=len(lines), padding=-top, stride=stride, hop=hop)
+        found.append(Phase(range(first, height, count), lines, walk))
+    return found
 
 
 @dataclass(frozen=True, eq=False)

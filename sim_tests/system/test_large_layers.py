@@ -20,11 +20,11 @@ def ideal_cycles(layer):
     return layer.macs / SHIPPED.macs_per_cycle, bits / 8 / DDR_BYTES_PER_CYCLE
 
 
-def random_layer(seed):
+def random_layer(seed, dilations=(1, 1, 1, 1, 2)):
     """500 to 800 million MACs, which the roofline gives to the array."""
     rng = np.random.default_rng(seed)
     while True:
-        kernel, stride, dilation = rng.choice([3, 3, 5]), *rng.choice([1, 1, 1, 1, 2], 2)
+        kernel, stride, dilation = map(rng.choice, ([3, 3, 5], [1, 1, 1, 1, 2], dilations))
         inputs, outputs = 32 * rng.choice([1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 64], 2)
         pixels = rng.uniform(5e8, 8e8) / (inputs * outputs * kernel**2)
         lines = max(1, int(np.sqrt(pixels * np.exp(rng.normal() / 2))))
@@ -63,6 +63,7 @@ def test_the_other_large_layers_are_large_and_not_limited_by_ddr(layer):
         Layer(15, 22, 2048, 96, 3, dilation=2),
         Layer(26, 16, 768, 384, 5, stride=2),
         Layer(36, 26, 768, 384, 3, stride=2),
+        Layer(32, 32, 1024, 256, 3, stride=2, dilation=4),
     ],
     ids=str,
 )
@@ -70,8 +71,27 @@ def test_when_input_and_weights_both_outgrow_their_buffers(layer):
     assert shares(layer)[0] >= SHARE
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(33, 33, 2048, 64, 3, dilation=12),
+        Layer(33, 33, 320, 256, 3, dilation=18),
+        Layer(45, 45, 512, 64, 3, dilation=18),
+        Layer(32, 32, 384, 64, 5, dilation=6),
+    ],
+    ids=str,
+)
+def test_a_wide_dilation_needs_no_wide_halo(layer):
+    assert shares(layer)[0] >= SHARE
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("layer", [random_layer(seed) for seed in range(400)], ids=str)
+@pytest.mark.parametrize(
+    "layer",
+    [random_layer(seed) for seed in range(400)]
+    + [random_layer(seed, (3, 4, 6, 8, 12, 15)) for seed in range(400, 500)],
+    ids=str,
+)
 def test_the_array_or_ddr_is_busy(layer):
     array, ddr = shares(layer)
     print(f"{layer}: {array:.1%} of the array's peak, {ddr:.1%} of DDR's")
