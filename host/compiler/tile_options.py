@@ -27,15 +27,15 @@ def tilings(machine: Machine, job: ArrayJob, kernel: Kernel) -> Iterator[tuple[W
     given = machine.places[source].on_chip
     rings = (config.weight_words // 2, config.weight_words // 6)
     limits = sorted({steps.pair_limit(kernel, source.digits, words, config) for words in rings})
-    plain = Work(job, kernel, machine.samples, config)
-    room = plain.whole_qwords()
-    for step in [1] if given else [1, *line_steps(job, kernel)]:
-        work = plain if step == 1 else Work(job, kernel, machine.samples, config, step)
-        # An input that fits must stay, in no more room, since the output may lie right behind it.
-        if room <= config.feature_words and (work.phased or work.whole_qwords() > room):
-            continue
+    distances = [1] if given else [1, *line_steps(job, kernel)]
+    works = [Work(job, kernel, machine.samples, config, step) for step in distances]
+    # An input that fits must stay, in no more room, since the output may lie right behind it.
+    if (room := works[0].whole_qwords()) <= config.feature_words:
+        works = [work for work in works if not work.phased and work.whole_qwords() <= room]
+    for work in works:
         for placement, limit in product(_placements(work, given), limits):
-            for tiling in _schedules(work, placement._replace(chunk_pairs=limit, line_step=step)):
+            placed = placement._replace(chunk_pairs=limit, line_step=work.line_step)
+            for tiling in _schedules(work, placed):
                 yield work, tiling
 
 
