@@ -179,9 +179,10 @@ class Profile:
         config, shape = self.config, self.network.tensors[conv.inputs[0]].shape
         inputs = self.report["samples"] * math.prod(shape) / conv.groups
         weights = conv.weights.size / conv.groups
+        weights_per_word = config.macs_per_cycle // config.rows
         return (
             inputs > config.feature_words * config.num_pe
-            and weights > config.weight_words * 2 * config.num_pe**2
+            and weights > config.weight_words * weights_per_word
         )
 
     def _idle_lanes(self, conv: net.Conv) -> list[str]:
