@@ -15,7 +15,7 @@ from host.errors import XnoriteError
 from host.model import Model, Signature
 from host.network import Network
 from host.verify import verify
-from host.xnr import checks, container
+from host.xnr import checks, container, names
 from hw.config import Config
 
 if TYPE_CHECKING:
@@ -37,10 +37,13 @@ class Replay:
         return Model(self.signature, networks={True: self.network, False: self.network})
 
 
+_STORED = names.stored("replay.Replay", Replay, "signature config network x device problem")
+
+
 def save(path: Path, device: Device, model: Model, x: NDArray[Any], problem: str) -> None:
     network, x = model._prepare(x)
     replay = Replay(model._signature, device._config, network, x, device.name, problem)
-    files.write(path, container.seal(container.encode(replay)))
+    files.write(path, container.seal(container.encode(replay, (_STORED, *names.TYPES))))
 
 
 @contextlib.contextmanager
@@ -58,7 +61,7 @@ def saving_failure(
 
 
 def read(path: Path) -> Replay:
-    return xnr.read_root(path, Replay, _check)
+    return xnr.read_root(path, _STORED, _check)
 
 
 def _check(replay: Replay) -> None:

@@ -1,8 +1,7 @@
 """Compiled models: the .xnr file. Private to the package; it needs NumPy alone.
 
 A file holds integer networks, and no commands. Those are emitted for the batch at hand, which
-keeps a file valid for later gateware. Its dataclasses are therefore part of the format: none of
-their names may change, and a new field needs a default.
+keeps a file valid for later gateware. `names` says how they are stored.
 """
 
 from __future__ import annotations
@@ -12,11 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from host import files, graph, host_ops, network
+from host import files
 from host.errors import XnoriteError
 from host.model import Model, Signature
 from host.network import Network
-from host.xnr import checks, container
+from host.xnr import checks, container, names
 from hw.config import Config
 
 _Root = TypeVar("_Root")
@@ -30,50 +29,38 @@ class Compiled:
     from_own_input: Network
 
 
-STORED_TYPES = (
-    Compiled,
-    Signature,
-    Config,
-    *(
-        kind
-        for module in (graph, network, host_ops)
-        for kind in vars(module).values()
-        if isinstance(kind, type)
-        and dataclasses.is_dataclass(kind)
-        and kind.__module__ == module.__name__
-    ),
-)
+_COMPILED = names.stored("xnr.Compiled", Compiled, "signature config from_pixels from_own_input")
 
 
 def write(path: Path, model: Model, config: Config) -> None:
     compiled = Compiled(model._signature, config, model._network(True), model._network(False))
-    contents = container.encode(compiled)
+    contents = container.encode(compiled, (_COMPILED, *names.TYPES))
     # Better to fail here than on the board.
-    _decode(path, contents, Compiled, _check)
+    _decode(path, contents, _COMPILED, _check)
     files.write(path, container.seal(contents))
 
 
 def read(path: Path) -> Model:
-    compiled = read_root(path, Compiled, _check)
+    compiled = read_root(path, _COMPILED, _check)
     networks = {True: compiled.from_pixels, False: compiled.from_own_input}
     return Model(compiled.signature, networks=networks, config=compiled.config)
 
 
-def read_root(path: Path, kind: type[_Root], check: Callable[[_Root], None]) -> _Root:
+def read_root(path: Path, kind: names.Stored, check: Callable[[_Root], None]) -> _Root:
     """Reads a file that holds a `kind`, which `check` refuses by raising."""
     return _decode(path, container.unseal(path), kind, check)
 
 
 def _decode(
-    path: Path, contents: bytes, kind: type[_Root], check: Callable[[_Root], None]
+    path: Path, contents: bytes, kind: names.Stored, check: Callable[[_Root], None]
 ) -> _Root:
     try:
-        if not contents.startswith(b'{"%s"' % container.tag(kind).encode()):
+        if not contents.startswith(b'{"%s"' % kind.name.encode()):
             raise ValueError("`xnorite run` takes compiled models, and `xnorite replay` replays")
-        root = container.decode(contents, (kind, *STORED_TYPES))
+        root = container.decode(contents, (kind, *names.TYPES))
         check(root)
     except Exception as error:  # The checksum was right, so the contents may be anything at all.
-        what = "compiled model" if kind is Compiled else kind.__name__.lower()
+        what = "compiled model" if kind is _COMPILED else kind.kind.__name__.lower()
         cause = str(error)[:300] or type(error).__name__
         raise XnoriteError(f"{path} is not a valid {what}: {cause}") from error
     return root

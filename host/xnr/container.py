@@ -6,7 +6,7 @@
     the rest   zlib of: the index in JSON, a zero byte, and the arrays' bytes
 
 In the index, a tuple is a list, and an object has one key that says what it is: "dict", "array"
-(dtype, shape and offset), or the name of a dataclass. Only the dataclasses that the reader lists
+(dtype, shape and offset), or a name from `names`. Only the dataclasses that the reader lists
 are ever built, and each field is checked against its annotation.
 """
 
@@ -28,6 +28,7 @@ from typing import Any, Union
 import numpy as np
 
 from host.errors import XnoriteError
+from host.xnr.names import Stored
 
 MAGIC = b"\x89XNR\r\n\x1a\n"
 VERSION = 1
@@ -38,10 +39,6 @@ MAX_INDEX_BYTES = 1 << 23
 _DIGEST_END = len(MAGIC) + hashlib.sha256().digest_size
 _HEAD_END = _DIGEST_END + 4
 _DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8"}
-
-
-def tag(kind: type) -> str:
-    return f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
 
 
 def seal(contents: bytes, version: int = VERSION) -> bytes:
@@ -78,7 +75,8 @@ def unseal(path: Path) -> bytes:
     return contents
 
 
-def encode(root: object) -> bytes:
+def encode(root: object, types: Iterable[Stored]) -> bytes:
+    by_class = {each.kind: each for each in types}
     offsets: dict[bytes, int] = {}
     end = 0
 
@@ -98,8 +96,9 @@ def encode(root: object) -> bytes:
         if isinstance(value, dict):
             return {"dict": {key: plain(item) for key, item in value.items()}}
         if dataclasses.is_dataclass(value):
-            names = [field.name for field in dataclasses.fields(value)]
-            return {tag(type(value)): {name: plain(getattr(value, name)) for name in names}}
+            stored = by_class[type(value)]
+            fields = {key: plain(getattr(value, name)) for key, name in stored.fields.items()}
+            return {stored.name: fields}
         return value
 
     index = json.dumps(plain(root), separators=(",", ":")).encode()
@@ -108,9 +107,9 @@ def encode(root: object) -> bytes:
     return b"".join([index, b"\0", *offsets])
 
 
-def decode(contents: bytes, allowed: Iterable[type]) -> Any:
+def decode(contents: bytes, types: Iterable[Stored]) -> Any:
     """Raises whatever malformed contents lead to; the caller turns that into one message."""
-    kinds = {tag(kind): kind for kind in allowed}
+    by_name = {each.name: each for each in types}
     start = contents.index(b"\0", 0, MAX_INDEX_BYTES + 1) + 1
 
     @functools.cache
@@ -139,12 +138,16 @@ def decode(contents: bytes, allowed: Iterable[type]) -> Any:
         fields = {key: build(item) for key, item in body.items()}
         if name == "dict":
             return fields
-        if name not in kinds:
+        if name not in by_name:
             raise ValueError(f"it holds a {name!r:.40}, which this xnorite does not know")
-        for key, hint in field_types(kinds[name]).items():
-            if key in fields and not _conforms(fields[key], hint):
+        stored = by_name[name]
+        hints = field_types(stored.kind)
+        for key, item in fields.items():
+            if key not in stored.fields:
+                raise ValueError(f"a {name} has a {key!r:.40}, which this xnorite does not know")
+            if not _conforms(item, hints[stored.fields[key]]):
                 raise ValueError(f"the {key} of a {name} has the wrong type")
-        return kinds[name](**fields)
+        return stored.kind(**{stored.fields[key]: item for key, item in fields.items()})
 
     budget = 2 * MAX_BYTES
     return build(json.loads(contents[: start - 1]))

@@ -14,7 +14,7 @@ import pytest
 
 import host
 from host import XnoriteError, compiler, demo, reference, xnr
-from host.xnr import container
+from host.xnr import container, names
 from hw.config import SHIPPED, TINY
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -67,14 +67,16 @@ def test_a_file_of_version_1_still_gives_its_outputs():
 
 
 def test_every_type_of_version_1_can_still_be_built_from_its_fields():
-    kinds = {container.tag(kind): kind for kind in xnr.STORED_TYPES}
-    for name, *stored in map(str.split, (VERSION_1 / "fields.txt").read_text().splitlines()):
-        inspect.signature(kinds[name]).bind(**dict.fromkeys(stored))
+    types = {each.name: each for each in (xnr._COMPILED, *names.TYPES)}
+    for name, *fields in map(str.split, (VERSION_1 / "fields.txt").read_text().splitlines()):
+        attributes = [types[name].fields[field] for field in fields]
+        inspect.signature(types[name].kind).bind(**dict.fromkeys(attributes))
 
 
-def test_every_field_has_a_type_that_the_reader_can_check():
-    for kind in xnr.STORED_TYPES:
-        assert set(container.field_types(kind)) == {f.name for f in dataclasses.fields(kind)}
+def test_every_field_is_stored_and_has_a_type_that_the_reader_can_check():
+    for each in names.TYPES:
+        fields = {field.name for field in dataclasses.fields(each.kind)}
+        assert set(each.fields.values()) == set(container.field_types(each.kind)) == fields
 
 
 def test_damage_anywhere_is_found(compiled, tmp_path):

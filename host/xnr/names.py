@@ -1,0 +1,77 @@
+"""The names under which files store each dataclass and its fields.
+
+These names are the file format. A class may move, and it or a field may be renamed, but its row
+here keeps the stored names for ever. A field that is added needs a default, for older files.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from host import graph, host_ops, network
+from host.model import Signature
+from hw.config import Config
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str
+    kind: type
+    fields: dict[str, str]
+    """From each stored name to the class's attribute."""
+
+
+def stored(name: str, kind: type, fields: str, **renamed: str) -> Stored:
+    """`renamed` gives the attribute of each field that the code now calls something else."""
+    return Stored(name, kind, {field: renamed.get(field, field) for field in fields.split()})
+
+
+_NODE = "name inputs output"
+_HOST_OP = f"{_NODE} macs why fix"
+_WINDOW = "stride dilation padding pad_value groups"
+
+TYPES = (
+    stored("model.Signature", Signature, "shape dtype channel_axis mean std"),
+    stored(
+        "config.Config",
+        Config,
+        "rows num_pe feature_words weight_words tap_words partial_pixels clock_mhz",
+    ),
+    stored("graph.Layout", graph.Layout, f"{_NODE} split axes shape dtype"),
+    stored("graph.Conv", graph.Conv, f"{_NODE} weights bias {_WINDOW} dense macs"),
+    stored("graph.Arithmetic", graph.Arithmetic, f"{_NODE} operator constant"),
+    stored("graph.BatchNorm", graph.BatchNorm, f"{_NODE} gamma beta mean variance epsilon"),
+    stored("graph.Clip", graph.Clip, f"{_NODE} low high"),
+    stored("graph.Round", graph.Round, f"{_NODE} mode"),
+    stored("graph.Sign", graph.Sign, f"{_NODE} at_zero"),
+    stored("graph.MultiThreshold", graph.MultiThreshold, f"{_NODE} thresholds"),
+    stored("graph.LeakyRelu", graph.LeakyRelu, f"{_NODE} slope"),
+    stored("graph.Function", graph.Function, f"{_NODE} function"),
+    stored("graph.Combine", graph.Combine, f"{_NODE} operator"),
+    stored("graph.Pool", graph.Pool, f"{_NODE} mode window stride padding count_padding"),
+    stored("graph.Concat", graph.Concat, f"{_NODE} axis"),
+    stored("graph.Select", graph.Select, f"{_NODE} channels"),
+    stored("graph.SpaceToDepth", graph.SpaceToDepth, f"{_NODE} block"),
+    stored("graph.DepthToSpace", graph.DepthToSpace, f"{_NODE} block"),
+    stored("graph.Upsample", graph.Upsample, f"{_NODE} factor"),
+    stored("graph.Pad", graph.Pad, f"{_NODE} padding value"),
+    stored("graph.Gather", graph.Gather, f"{_NODE} indices"),
+    stored("graph.Softmax", graph.Softmax, f"{_NODE} log"),
+    stored("graph.TopK", graph.TopK, f"{_NODE} k"),
+    stored("network.Tensor", network.Tensor, "shape bounds"),
+    stored("network.Conv", network.Conv, f"{_NODE} weights macs {_WINDOW}"),
+    stored("network.Threshold", network.Threshold, f"{_NODE} table falling base"),
+    stored("network.Scale", network.Scale, f"{_NODE} multipliers shifts bias relu"),
+    stored("network.Pool", network.Pool, f"{_NODE} mode window stride padding"),
+    stored("network.Concat", network.Concat, _NODE),
+    stored("network.Select", network.Select, f"{_NODE} channels"),
+    stored("network.SpaceToDepth", network.SpaceToDepth, f"{_NODE} block"),
+    stored("network.DepthToSpace", network.DepthToSpace, f"{_NODE} block"),
+    stored("network.Upsample", network.Upsample, f"{_NODE} factor"),
+    stored("network.Network", network.Network, "input output tensors ops"),
+    stored("host_ops.Layer", host_ops.Layer, f"{_HOST_OP} node whole"),
+    stored("host_ops.ToFloat", host_ops.ToFloat, f"{_HOST_OP} scale offset steps single"),
+    stored("host_ops.ToInteger", host_ops.ToInteger, f"{_HOST_OP} steps unit bounds"),
+    stored("host_ops.Lookup", host_ops.Lookup, f"{_HOST_OP} table first"),
+    stored("host_ops.AddChannel", host_ops.AddChannel, f"{_HOST_OP} value"),
+)

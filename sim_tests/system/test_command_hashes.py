@@ -1,0 +1,61 @@
+"""The compiler's output for the benchmark and the shared models, held to recorded hashes.
+
+A change that is meant to leave the commands alone must pass this. After one that changes them on
+purpose, record the new hashes with
+    python -m sim_tests.system.test_command_hashes
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+import host
+from host import demo
+from host.bench.rows import CNV, ROWS
+from host.compiler.plan import Plan
+from host.runtime import conv2d
+from hw.config import SHIPPED
+from sim_tests.conftest import SHARED
+
+RECORD = Path(__file__).with_name("command_hashes.json")
+HASHES = json.loads(RECORD.read_text())
+LAYERS = {str(layer): layer for row in ROWS for layer in row.layers}
+SLOW = ("_224", "_random")
+
+
+def network_of(case, shared):
+    if case in LAYERS:
+        return conv2d.network(**LAYERS[case].arguments(), pad_value=0, groups=1)[0]
+    if case == "demo":
+        return host.load(demo.MODEL)._network(True)
+    mean, std = (127.5, 127.5) if case.endswith(".tflite") else (0, 255)
+    return host.load(shared / case, mean, std)._network(True)
+
+
+def digest(case, shared):
+    """Of every launch's constants and commands."""
+    plan, total = Plan(network_of(case, shared), SHIPPED), hashlib.sha256()
+    for samples in (1, 16) if case in (CNV, "demo") else (1,):
+        for program in plan.programs(samples).values():
+            total.update(program.image)
+    return total.hexdigest()[:16]
+
+
+def marks(case):
+    return [pytest.mark.long] if any(part in case for part in SLOW) else []
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, marks=marks(case)) for case in HASHES])
+def test_the_commands_are_those_recorded(case, shared):
+    assert digest(case, shared) == HASHES[case]
+
+
+def test_every_layer_of_the_benchmark_is_recorded():
+    assert set(LAYERS) <= set(HASHES)
+
+
+if __name__ == "__main__":
+    recorded = {case: digest(case, SHARED) for case in {**HASHES, **LAYERS}}
+    RECORD.write_text(json.dumps(recorded, indent=1) + "\n")
