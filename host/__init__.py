@@ -3,8 +3,8 @@
 Public are the names below and the modules `blueoil`, `training` and `winograd`.
 """
 
+from host.api.model import Model, load
 from host.errors import XnoriteError
-from host.model import Model, load
 from host.runtime.device import Device, Result
 from host.runtime.devices import open_device
 

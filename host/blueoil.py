@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import geometry
 from host.errors import XnoriteError
+from host.numerics import geometry
 from host.runtime import packing
 from host.runtime.device import Device
 from hw.isa import QWORD_LANES as _LANES

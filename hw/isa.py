@@ -44,7 +44,7 @@ WIDE_BEATS = QWORD_LANES // VECTOR_LANES
 MULTIPLIER_BITS = 24
 COEFFICIENT_SLOTS = 16
 """Blocks whose multipliers and biases the vector unit holds."""
-STAIR_ENTRIES = 256
+THRESHOLD_ENTRIES = 256
 """Thresholds per channel that the vector unit holds."""
 PICTURE_PIXEL_BYTES = 4
 PICTURE_DIGITS = 4
@@ -72,7 +72,7 @@ class Target(Documented):
     OPERANDS = 3, "The vector unit's stream of int32 operands."
     MULTIPLIERS = 4, "Per slot, 32 int32 multipliers of the first term, then 32 of the others."
     BIASES = 5, "Per slot, 32 int32 biases."
-    STAIRS = 6, "Per entry, 32 int32 thresholds."
+    THRESHOLDS = 6, "Per entry, 32 int32 thresholds."
 
 
 class Output(Documented):
@@ -138,7 +138,9 @@ class Load(Transfer):
 
     OPCODE = Opcode.LOAD
 
-    due: int = bits(COUNT_BITS, "Of a load and a weights command, the one due first gets the bus.")
+    deadline: int = bits(
+        COUNT_BITS, "Of a load and a weights command, the one due first gets the bus."
+    )
     target: int = bits(3, "A `Target`.")
     local: int = bits(LOCAL_BITS, "Where the first run goes; wraps at the end of the buffer.")
     local_jump_0: int = bits(LOCAL_BITS, "Jump of `local` for loop 0.")
@@ -156,7 +158,7 @@ class Weights(Command):
 
     OPCODE = Opcode.WEIGHTS
 
-    due: int = bits(COUNT_BITS, "As in a load, which wins a draw.")
+    deadline: int = bits(COUNT_BITS, "As in a load, which wins a draw.")
     address: int = bits(ADDRESS_BITS, "The first word; even.")
     words: int = bits(16, "Words to append.")
 
@@ -186,8 +188,8 @@ class Conv(Command):
     top: int = bits(COORDINATE_BITS, "Input line of the first window, in two's complement.")
     stride_x: int = bits(6, "Input columns between pixels of a pooling window.")
     stride_y: int = bits(6, "Input lines between pixels of a pooling window.")
-    hop_x: int = bits(9, "Input columns between outputs.")
-    hop_y: int = bits(9, "Input lines between outputs.")
+    output_stride_x: int = bits(9, "Input columns between outputs.")
+    output_stride_y: int = bits(9, "Input lines between outputs.")
     width: int = bits(COORDINATE_BITS - 1, "Columns from this one on, or below 0, are padding.")
     height: int = bits(COORDINATE_BITS - 1, "The same for lines.")
     taps: int = bits(10, "The first step in the tap table; wraps.")
@@ -204,7 +206,7 @@ class Store(Transfer):
     """The vector unit makes each item from `bias` and its terms (value * multiplier) >> shift.
 
     Its threshold search then counts the thresholds that the item reaches, among the ascending
-    entries `stairs` + 1 to `stairs` + 4 ** digits - 1.
+    entries `thresholds` + 1 to `thresholds` + 4 ** digits - 1.
     """
 
     OPCODE = Opcode.STORE
@@ -220,7 +222,7 @@ class Store(Transfer):
     maximum: int = bits(1, "Takes the largest of the bias and the terms, not their sum.")
     relu: int = bits(1, "Turns a negative item into 0.")
     slot: int = bits(4, "Where the multipliers and biases are.")
-    stairs: int = bits(8, "Where the thresholds are; a multiple of 4 ** digits.")
+    thresholds: int = bits(8, "Where the thresholds are; a multiple of 4 ** digits.")
     last_digit: int = bits(2, "Digits that the search makes, less one.")
 
 

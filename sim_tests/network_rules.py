@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from host import bounds, reference
-from host import network as net
-from host.compiler.limits import INT32, obstacle
+from host.ir import bounds, reference
+from host.ir import network as net
+from host.target.limits import INT32, obstacle
 
 
 def run_checked(model, x):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from host import bounds, reference
-from host import network as net
-from host.compiler import limits
+from host.ir import bounds, reference
+from host.ir import network as net
+from host.target import limits
 
 ACTIVATIONS = [(0, 3), (0, 3), (-1, 1), (-2, 1), (0, 1), (0, 255), (-128, 127), (-8, 7), (0, 63)]
 WEIGHTS = [(-1, 1)] * 4 + [(-1, 0, 1), range(-128, 128), range(-3, 4, 2), range(-7, 8), range(256)]
@@ -48,7 +48,7 @@ class RandomNetwork:
         if kind is net.Conv and self.steps(op, shape) > 20_000:
             return False
         tensor = bounds.infer(op, self.tensors)
-        if limits.obstacle(op, {**self.tensors, name: tensor}):
+        if limits.why_unsupported(op, {**self.tensors, name: tensor}):
             return False
         self.tensors[name], self.last = tensor, name
         self.values[name] = reference.apply(op, self.tensors, *map(self.values.get, inputs))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from host import reference
+from host.ir import reference
 from host.runtime import control
 from host.runtime.driver import Accelerator
 from host.runtime.sim import SimPort

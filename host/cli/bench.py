@@ -55,8 +55,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import bench
-    from host.bench import chart
+    from host.tools import bench
+    from host.tools.bench import chart
 
     if args.models and not args.models.is_dir():
         raise XnoriteError(f"--models: {args.models} is not a folder")
@@ -124,7 +124,7 @@ def _cycle_table(rows: Rows) -> list[str]:
 
 
 def _peer_table(rows: Rows) -> list[str]:
-    from host.bench.layers import TCA_DRIVER_MICROSECONDS
+    from host.tools.bench.layers import TCA_DRIVER_MICROSECONDS
 
     sources = list(dict.fromkeys(row["peer"]["source"] for row in rows))
     head = ["row", "peer", ">its ms", *(f">ms at {speed}" for speed in _speeds(rows))]

@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import doctor
+    from host.tools import doctor
 
     failures = 0
     for check in doctor.checks():

@@ -22,9 +22,9 @@ from host.cli import options, terminal
 from host.errors import XnoriteError
 
 if TYPE_CHECKING:
-    from host.finetune.data import Data
-    from host.finetune.tuner import Tuner
     from host.runtime.device import Device
+    from host.tools.finetune.data import Data
+    from host.tools.finetune.tuner import Tuner
 
 
 def _below(limit: float) -> Callable[[str], float]:
@@ -86,8 +86,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host.finetune import data
-    from host.finetune.tuner import Tuner
+    from host.tools.finetune import data
+    from host.tools.finetune.tuner import Tuner
 
     for path, role in ((args.model, "MODEL"), (args.output, "the output")):
         if not path.name.lower().endswith((".onnx", ".onnx.gz")):

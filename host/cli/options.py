@@ -17,7 +17,7 @@ from hw import isa
 from hw.config import SHIPPED
 
 if TYPE_CHECKING:
-    from host.model import Model
+    from host.api.model import Model
 
 
 def at_least(least: int, most: int = (1 << 32) - 1) -> Callable[[str], int]:

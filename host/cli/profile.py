@@ -38,8 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import inputs, profile
-    from host.profile import page
+    from host import inputs
+    from host.tools import profile
+    from host.tools.profile import page
 
     if args.layer and not args.vcd:
         raise XnoriteError("--layer chooses the layer for --vcd, which is missing")

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import replay
+    from host.tools import replay
 
     if args.cycles[0] >= args.cycles[1]:
         raise XnoriteError("--cycles takes a START that is before its STOP")

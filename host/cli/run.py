@@ -15,9 +15,9 @@ from host.cli import options, reports, terminal
 from host.errors import XnoriteError
 
 if TYPE_CHECKING:
+    from host.api.model import Model
     from host.inputs import Samples
     from host.inputs.labels import Labels
-    from host.model import Model
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -67,8 +67,8 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[Path]) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host.classes import Classifier
     from host.inputs import labels
+    from host.tools.classes import Classifier
 
     if args.jobs > 1 and args.device == "board":
         raise XnoriteError("--jobs is for sim and numpy; the board has one accelerator")
@@ -96,8 +96,8 @@ def classify(
     args: argparse.Namespace, model: Model, samples: Samples, labels: Labels | None
 ) -> None:
     """Runs every sample, prints each as it comes, and then the totals."""
-    from host import batches
-    from host.classes import Classifier
+    from host.tools import batches
+    from host.tools.classes import Classifier
 
     classifier = Classifier.of(model, samples)
     job = batches.Job(model, args.device, args.save_replay)

@@ -13,7 +13,7 @@ from host import files
 from host.cli import options, reports, terminal
 
 if TYPE_CHECKING:
-    from host.verify import Layer, Verification
+    from host.tools.verify import Layer, Verification
 
 _BATCH = 16
 
@@ -26,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import replay
-    from host.verify import verify
+    from host.tools import replay
+    from host.tools.verify import verify
 
     model = options.load_model(args)
     samples = options.open_samples(args, model)

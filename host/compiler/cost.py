@@ -8,8 +8,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import TypeVar
 
-from host.compiler import timing
-from host.compiler.layout import ceil_div
+from host.target import timing
+from host.target.layout import ceil_div
 from hw import isa
 from hw.config import Config
 

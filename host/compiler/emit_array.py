@@ -6,13 +6,13 @@ from itertools import product
 from typing import NamedTuple
 
 from host.compiler import steps, window
+from host.compiler.builder import jumps
+from host.compiler.emit_state import EmitState
 from host.compiler.feed import Fed, Feeder
-from host.compiler.jobs import Arithmetic, ArrayJob, Levels
+from host.compiler.jobs import Arithmetic, ArrayJob, ThresholdPool
 from host.compiler.kernel import Kernel
-from host.compiler.layout import Box, cut
-from host.compiler.machine import Machine
-from host.compiler.script import jumps
 from host.compiler.tile import Residence, Tile, Tiling
+from host.target.layout import Box, cut
 from hw import isa
 
 
@@ -27,10 +27,10 @@ class _Part(NamedTuple):
 class ArrayEmitter:
     """Making one claims the room for its input; `emit` then writes the commands."""
 
-    def __init__(self, machine: Machine, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
+    def __init__(self, state: EmitState, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
         kernel = kernel.on_every(tiling.line_step)
-        self._machine, self._job, self._kernel, self._tiling = machine, job, kernel, tiling
-        self._feeder = Feeder(machine, job, kernel, tiling)
+        self._state, self._job, self._kernel, self._tiling = state, job, kernel, tiling
+        self._feeder = Feeder(state, job, kernel, tiling)
         self._x = window.axes(job)[1]
         self._chunks: list[steps.Chunk] = []
         self._parts: dict[window.Slab, list[_Part]] = {}
@@ -46,7 +46,7 @@ class ArrayEmitter:
     def emit(self, blank_weights: bool = False) -> None:
         """Slabs are walked back and forth, so that each turn finds the last ones on the chip."""
         tiling, slabs = self._tiling, list(self._parts)
-        tiles = tiling.tiles(self._job, self._machine.samples)
+        tiles = tiling.tiles(self._job, self._state.samples)
         for blocks in cut(self._kernel.blocks, tiling.pass_blocks):
             batches: dict[range, list[window.Slab]] = {}
             for batch in cut(blocks, tiling.batch_blocks):
@@ -57,7 +57,7 @@ class ArrayEmitter:
                 tiles.reverse()
 
     def _ring_words(self, block: int, blank: bool) -> list[bytes]:
-        config = self._machine.config
+        config = self._state.config
         if blank:
             size = config.weight_beats * isa.BEAT_BYTES
             return [bytes(part.words * size) for parts in self._parts.values() for part in parts]
@@ -77,7 +77,7 @@ class ArrayEmitter:
                 for part in self._parts[slab]:
                     if not stay or tile is tiles[0]:
                         content = b"".join(words[block][part.number] for block in batch)
-                        ring[batch, part.number] = self._machine.script.append_weights(content)
+                        ring[batch, part.number] = self._state.builder.append_weights(content)
                     self._conv(tile, batch, part, done, fed, ring[batch, part.number], release)
                     done += 1
             self._store(tile.outputs, batch)
@@ -89,12 +89,12 @@ class ArrayEmitter:
         y, x, unit, line = tile.phase.y, self._x, self._job.sources[0].unit, self._tiling.line
         images, lines, columns = tile.box
         step_count = len(part.taps) // isa.BEAT_BYTES
-        taps, reading = self._machine.taps.hold(step_count, {isa.Target.TAPS: part.taps})
+        taps, reading = self._state.taps.hold(step_count, {isa.Target.TAPS: part.taps})
         loops = {
             "pool_x": (x.pool, x.stride * unit),
             "pool_y": (y.pool, y.stride * line),
-            "x": (len(columns), x.hop * unit),
-            "y": (len(lines), y.hop * line),
+            "x": (len(columns), x.output_stride * unit),
+            "y": (len(lines), y.output_stride * line),
             "image": (len(images), y.size * line),
         }
         moves = jumps(list(loops.values()), isa.LOCAL_BITS)
@@ -109,8 +109,8 @@ class ArrayEmitter:
             top=top % (1 << isa.COORDINATE_BITS),
             stride_x=x.stride * (x.pool > 1),
             stride_y=y.stride * (y.pool > 1),
-            hop_x=x.hop * (len(columns) > 1),
-            hop_y=y.hop * (len(lines) > 1),
+            output_stride_x=x.output_stride * (len(columns) > 1),
+            output_stride_y=y.output_stride * (len(lines) > 1),
             width=x.size,
             height=y.size,
             taps=taps,
@@ -121,22 +121,22 @@ class ArrayEmitter:
             resume=done > 0,
             output=self._output() if done == len(self._chunks) - 1 else isa.Output.KEEP,
         )
-        self._machine.script.add(command, [fed.reading, reading])
+        self._state.builder.add(command, [fed.reading, reading])
 
     def _output(self) -> isa.Output:
-        if isinstance(self._job.finish, Levels):
+        if isinstance(self._job.finish, ThresholdPool):
             return isa.Output.CODES
         return isa.Output.HALF_SUMS if self._kernel.doubled else isa.Output.SUMS
 
     def _store(self, tile: Box, blocks: range) -> None:
-        machine, job = self._machine, self._job
+        state, job = self._state, self._job
         box = tile.spread(job.spread, job.phase)
         if not isinstance(job.finish, Arithmetic):
             source = isa.Source.SUMS if job.finish is None else isa.Source.CODES
-            machine.store(job.output, blocks, box, [], source=source)
+            state.store(job.output, blocks, box, [], source=source)
             return
         for block in blocks:
             terms = 1 + len(job.operands)
-            machine.store_vector(job.output, block, box, job.finish, terms, from_array=True)
+            state.store_vector(job.output, block, box, job.finish, terms, from_array=True)
             if job.operands:
-                machine.load_operands(job.operands, block, tile)
+                state.load_operands(job.operands, block, tile)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from host import network as net
+from host.compiler.emit_state import EmitState
 from host.compiler.jobs import Arithmetic, VectorJob
-from host.compiler.layout import Box, Layout, cut
-from host.compiler.limits import INT32
-from host.compiler.machine import Machine
+from host.ir import network as net
+from host.target.layout import Box, TensorLayout, cut
+from host.target.limits import INT32
 
 _PIECE_PIXELS = 4096
 """Pieces are short, so that the next job can start on the first while the last is being made."""
@@ -23,7 +23,7 @@ _SAME = (1, 1), (0, 0)
 class _Route(NamedTuple):
     """Pixel (y, x) of `lines` x `columns` is read and written at (y, x) * factor + phase."""
 
-    operands: tuple[Layout, ...]
+    operands: tuple[TensorLayout, ...]
     block: int
     lines: range
     columns: range
@@ -32,20 +32,18 @@ class _Route(NamedTuple):
     window: net.Pair = (1, 1)
 
 
-def emit_vector(machine: Machine, job: VectorJob) -> None:
-    for block in range(job.output.blocks(machine.config.num_pe)):
-        for route in _routes(job, block, machine.config.num_pe):
+def emit_vector(state: EmitState, job: VectorJob) -> None:
+    for block in range(job.output.blocks(state.config.num_pe)):
+        for route in _routes(job, block, state.config.num_pe):
             terms = len(route.operands) * route.window[0] * route.window[1]
             work = _arithmetic(job, terms)
             lines = max(1, _PIECE_PIXELS // len(route.columns))
             images = max(1, lines // len(route.lines))
-            for piece in product(cut(range(machine.samples), images), cut(route.lines, lines)):
+            for piece in product(cut(range(state.samples), images), cut(route.lines, lines)):
                 box = Box(*piece, route.columns)
-                machine.store_vector(
-                    job.output, block, box.spread(*route.write), work, terms, False
-                )
+                state.store_vector(job.output, block, box.spread(*route.write), work, terms, False)
                 read = box.spread(*route.read)
-                machine.load_operands(route.operands, route.block, read, route.window)
+                state.load_operands(route.operands, route.block, read, route.window)
 
 
 def _arithmetic(job: VectorJob, terms: int) -> Arithmetic:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from host.compiler.builder import Access
+from host.compiler.emit_state import EmitState
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.layout import Form, Loop
-from host.compiler.machine import Machine
-from host.compiler.script import Access
 from host.compiler.tile import Residence, Tile, Tiling
 from host.compiler.window import Phase, Slab, axes
+from host.target.layout import Form, Loop
 from hw import isa
 
 
@@ -32,17 +32,17 @@ class _Strip(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, machine: Machine, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
-        self._machine, self._job, self._kernel, self._tiling = machine, job, kernel, tiling
+    def __init__(self, state: EmitState, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> None:
+        self._state, self._job, self._kernel, self._tiling = state, job, kernel, tiling
         self._x = axes(job)[1]
         self._held = range(0)
         self._strip: _Strip | None = None
         self._base = 0
         """The address of line 0 of the strip that is held."""
         if tiling.residence is Residence.GIVEN:
-            self._base = machine.places[job.sources[0]].address
+            self._base = state.places[job.sources[0]].address
         elif tiling.residence is Residence.WHOLE:
-            self._base = machine.claim(len(kernel.planes) * tiling.plane)
+            self._base = state.claim(len(kernel.planes) * tiling.plane)
         self._slots: dict[tuple[Slab, Tile], int] = {}
         """Where the slabs on the chip lie, the one used longest ago first."""
 
@@ -74,7 +74,7 @@ class Feeder:
             self._turn_ring(slab, lines, strip)
 
         starts = self._base + lines.start * tiling.line + self.planes(slab)
-        reading = self._machine.features(starts, len(lines) * tiling.line, False)
+        reading = self._state.features(starts, len(lines) * tiling.line, False)
         return Fed(self._base - columns.start * self._job.sources[0].unit, reading)
 
     def _fill_slot(self, slab: Slab, tile: Tile, lines: range, strip: _Strip) -> None:
@@ -82,8 +82,8 @@ class Feeder:
         held = (slab, tile) in slots
         if held:
             address = slots.pop((slab, tile))
-        elif len(slots) < self._machine.config.feature_words // size:
-            address = self._machine.claim(size)
+        elif len(slots) < self._state.config.feature_words // size:
+            address = self._state.claim(size)
         else:
             address = slots.pop(next(iter(slots)))
         slots[slab, tile] = address
@@ -95,10 +95,10 @@ class Feeder:
         held, line = self._held, self._tiling.line
         if strip != self._strip or lines.start not in held:
             held = range(lines.start, lines.start)
-            self._base = self._machine.cursor - lines.start * line
+            self._base = self._state.cursor - lines.start * line
         missing = range(held.stop, lines.stop)
         self._load(slab, missing, strip)
-        self._machine.claim(len(missing) * line)
+        self._state.claim(len(missing) * line)
         stop = max(held.stop, lines.stop)
         self._held = range(max(held.start, stop - self._tiling.plane // line), stop)
         self._strip = strip
@@ -115,7 +115,7 @@ class Feeder:
             lines = lines[count:]
 
     def _copy(self, slab: Slab, lines: range, columns: range, address: int) -> None:
-        machine, tiling = self._machine, self._tiling
+        state, tiling = self._state, self._tiling
         starts = address + self.planes(slab)
 
         def run_of(index: int) -> tuple[int, int]:
@@ -127,10 +127,10 @@ class Feeder:
             indices = list(members)
             layout = self._job.sources[source]
             placed, blocks = (
-                machine.places[layout],
+                state.places[layout],
                 range(indices[0] + shift, indices[-1] + shift + 1),
             )
-            machine.script.load(
+            state.builder.load(
                 isa.Target.PICTURE if layout.form is Form.PICTURE else isa.Target.FEATURES,
                 placed.at(blocks.start, 0, lines.start, columns.start),
                 layout.ddr_qwords(len(columns)),
@@ -139,8 +139,8 @@ class Feeder:
                     Loop(len(blocks), placed.plane, tiling.plane),
                 ],
                 [
-                    machine.lines(layout, blocks, lines, False),
-                    machine.features(starts[indices], len(lines) * tiling.line, True),
+                    state.lines(layout, blocks, lines, False),
+                    state.features(starts[indices], len(lines) * tiling.line, True),
                 ],
                 int(starts[indices[0]]),
             )

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from host import network as net
-from host.compiler import limits, staircase
-from host.compiler.jobs import Arithmetic, ArrayJob, Job, Levels, Product, VectorJob
-from host.compiler.layout import Form, Layout
-from host.compiler.products import Products
-from host.compiler.staircase import Staircase
+from host.compiler.conv_specs import ConvSpecs
+from host.compiler.jobs import Arithmetic, ArrayJob, ConvSpec, Job, ThresholdPool, VectorJob
+from host.compiler.thresholds import ThresholdTable, distances
 from host.errors import XnoriteError
+from host.ir import network as net
+from host.target import limits
+from host.target.layout import Form, TensorLayout
 from hw import isa
 
 _Op = TypeVar("_Op", bound=net.Op)
@@ -27,7 +27,7 @@ _MAX_REPEATED_INPUTS = 8192
 
 def fuse(
     ops: Sequence[net.Op], tensors: dict[str, net.Tensor], wanted: Collection[str]
-) -> tuple[list[Job], list[Layout]]:
+) -> tuple[list[Job], list[TensorLayout]]:
     """The jobs in order, and the layout in which each wanted tensor ends up."""
     formats = _Formats(tensors)
     while True:
@@ -44,23 +44,23 @@ class _Formats:
         self._tensors = tensors
         self._ranges: dict[str, tuple[int, ...]] = {}
 
-    def codes(self, name: str) -> Layout:
+    def codes(self, name: str) -> TensorLayout:
         tensor = self._tensors[name]
         assert tensor.bounds is not None
         low, high = self._ranges.get(name, tensor.bounds)
         digits = max(1, ((high - low).bit_length() + 1) // 2)
         if high - low > net.NARROW_SPAN:
             raise XnoriteError(f"{name} and its paddings span {low}..{high}, more than 8 bits")
-        return Layout(name, tensor.shape, Form.CODES, digits, low)
+        return TensorLayout(name, tensor.shape, Form.CODES, digits, low)
 
-    def wide(self, name: str) -> Layout:
-        return Layout(name, self._tensors[name].shape, Form.WIDE)
+    def wide(self, name: str) -> TensorLayout:
+        return TensorLayout(name, self._tensors[name].shape, Form.WIDE)
 
     def widen_for(self, jobs: list[Job]) -> bool:
         before = dict(self._ranges)
         for job in jobs:
             if isinstance(job, ArrayJob):
-                digits, pad = max(s.digits for s in job.sources), job.product.pad_value
+                digits, pad = max(s.digits for s in job.sources), job.conv.pad_value
                 for source in job.sources:
                     if pad is not None and not 0 <= pad - source.offset < 4**source.digits:
                         self._include(source.tensor, pad)
@@ -83,7 +83,7 @@ class _Fuser:
     ) -> None:
         self._ops = {op.output: op for op in ops}
         self._tensors, self._formats = tensors, formats
-        self._products = Products(self._ops, tensors)
+        self._specs = ConvSpecs(self._ops, tensors)
         self._uses = Counter([*wanted, *(name for op in ops for name in op.inputs)])
         self.exports = [self._natural(name) for name in wanted]
 
@@ -100,27 +100,27 @@ class _Fuser:
                     needed.update(job.reads)
         return jobs[::-1]
 
-    def _natural(self, name: str) -> Layout:
+    def _natural(self, name: str) -> TensorLayout:
         summed = isinstance(self._ops[name], (net.Conv, net.Scale))
         narrow = self._tensors[name].narrow and not summed
         return self._formats.codes(name) if narrow else self._formats.wide(name)
 
-    def _inside(self, name: str, output: Layout) -> bool:
+    def _inside(self, name: str, output: TensorLayout) -> bool:
         """Whether the job for `output` may compute `name` itself, and never store it."""
         return name in self._ops and (name == output.tensor or self._uses[name] == 1)
 
-    def _maker(self, name: str, kind: type[_Op], output: Layout) -> _Op | None:
+    def _maker(self, name: str, kind: type[_Op], output: TensorLayout) -> _Op | None:
         op = self._ops.get(name)
         return op if isinstance(op, kind) and self._inside(name, output) else None
 
-    def _make(self, output: Layout) -> list[Job]:
+    def _make(self, output: TensorLayout) -> list[Job]:
         op = self._ops[output.tensor]
         if isinstance(op, (net.DepthToSpace, net.Upsample)) and self._tensors[op.output].narrow:
-            stairs = Staircase.of(None, output) if output.form is Form.CODES else None
-            spread, phases = self._products.phases(op)
+            thresholds = ThresholdTable.of(None, output) if output.form is Form.CODES else None
+            spread, phases = self._specs.phases(op)
             return [
-                replace(self._array_job(op.name, output, product, stairs), phase=at, spread=spread)
-                for at, product in phases.items()
+                replace(self._array_job(op.name, output, conv, thresholds), phase=at, spread=spread)
+                for at, conv in phases.items()
             ]
         if output.form is Form.WIDE:
             return [self._job(output.tensor, output, None)]
@@ -128,60 +128,62 @@ class _Fuser:
             return [pooled]
         threshold = op if isinstance(op, net.Threshold) else None
         source = op.inputs[0] if threshold else op.output
-        return [self._job(source, output, Staircase.of(threshold, output))]
+        return [self._job(source, output, ThresholdTable.of(threshold, output))]
 
-    def _product(self, name: str, output: Layout) -> tuple[str, Product] | None:
-        """(layer, product) that gives the values of `name` on the array, if that is the way."""
+    def _product(self, name: str, output: TensorLayout) -> tuple[str, ConvSpec] | None:
+        """(layer, conv) that gives the values of `name` on the array, if that is the way."""
         op, inside = self._ops.get(name), self._inside(name, output)
-        if op is not None and inside and (product := self._products.making(op)):
-            return op.name, product
+        if op is not None and inside and (conv := self._specs.making(op)):
+            return op.name, conv
         own = name == output.tensor and not isinstance(op, net.Threshold)
         if self._tensors[name].narrow and not own and not isinstance(op, (net.Conv, net.Scale)):
-            return self._ops[output.tensor].name, self._products.copying(name)
+            return self._ops[output.tensor].name, self._specs.copying(name)
         return None
 
-    def _job(self, name: str, output: Layout, stairs: Staircase | None) -> Job:
-        """Computes the values of `name`, and stores them as they are or through `stairs`."""
+    def _job(self, name: str, output: TensorLayout, thresholds: ThresholdTable | None) -> Job:
+        """Computes the values of `name`, and stores them as they are or through `thresholds`."""
         if found := self._product(name, output):
-            return self._array_job(found[0], output, found[1], stairs)
-        plain = _searching(Arithmetic.plain(output.shape[2]), stairs)
+            return self._array_job(found[0], output, found[1], thresholds)
+        plain = _searching(Arithmetic.plain(output.shape[2]), thresholds)
         op = self._ops.get(name)
         # Only a plain copy can be negated exactly, which a falling staircase needs.
-        falls = stairs is not None and bool(stairs.falling.any())
+        falls = thresholds is not None and bool(thresholds.falling.any())
         if op is None or falls or not self._inside(name, output):
             layer = self._ops[output.tensor].name
             return VectorJob(layer, output, (self._formats.wide(name),), plain)
         if isinstance(op, net.Scale):
-            return self._scale_job(op, output, stairs)
+            return self._scale_job(op, output, thresholds)
         return VectorJob(op.name, output, tuple(map(self._formats.wide, op.inputs)), plain, op)
 
-    def _scale_job(self, op: net.Scale, output: Layout, stairs: Staircase | None) -> Job:
+    def _scale_job(
+        self, op: net.Scale, output: TensorLayout, thresholds: ThresholdTable | None
+    ) -> Job:
         products = [self._product(name, output) for name in op.inputs]
         order = sorted(range(len(products)), key=lambda i: products[i] is None)
         terms = [order[0], order[-1]]
         arithmetic = Arithmetic(
             op.multipliers[terms], tuple(op.shifts[i] for i in terms), op.bias, op.relu
         )
-        arithmetic = _searching(arithmetic, stairs)
+        arithmetic = _searching(arithmetic, thresholds)
         operands = tuple(self._formats.wide(op.inputs[i]) for i in order)
         if first := products[order[0]]:
-            layer, product = first
-            return ArrayJob(
-                layer, output, operands[1:], product, self._sources(product), arithmetic
-            )
+            layer, conv = first
+            return ArrayJob(layer, output, operands[1:], conv, self._sources(conv), arithmetic)
         return VectorJob(op.name, output, operands, arithmetic)
 
     def _array_job(
-        self, layer: str, output: Layout, product: Product, stairs: Staircase | None
+        self, layer: str, output: TensorLayout, conv: ConvSpec, thresholds: ThresholdTable | None
     ) -> ArrayJob:
         finish = None
-        if stairs is not None:
-            levels = Levels(stairs.table, stairs.falling, np.zeros_like(stairs.falling))
-            fast = output.digits == 1 and _fits(levels, product)
-            finish = levels if fast else _searching(Arithmetic.plain(output.shape[2]), stairs)
-        return ArrayJob(layer, output, (), product, self._sources(product), finish)
+        if thresholds is not None:
+            levels = ThresholdPool(
+                thresholds.table, thresholds.falling, np.zeros_like(thresholds.falling)
+            )
+            fast = output.digits == 1 and _fits(levels, conv)
+            finish = levels if fast else _searching(Arithmetic.plain(output.shape[2]), thresholds)
+        return ArrayJob(layer, output, (), conv, self._sources(conv), finish)
 
-    def _pooled_job(self, output: Layout) -> Job | None:
+    def _pooled_job(self, output: TensorLayout) -> Job | None:
         """Two-bit codes with a max pool before or after their thresholds, in the finish stage."""
         name, threshold, pool, pool_first = output.tensor, None, None, False
         if after := self._maker(name, net.Pool, output):
@@ -197,43 +199,43 @@ class _Fuser:
         if not any(pool.padding) and (found := self._product(name, output)):
             attempts += [(*found, threshold)] if _pools_cheaply(found[1], pool) else []
         if self._tensors[pool.inputs[0]].narrow:
-            copy = self._products.copying(pool.inputs[0], pool.padding)
+            copy = self._specs.copying(pool.inputs[0], pool.padding)
             attempts.append((pool.name, copy, threshold if pool_first else None))
-        for layer, product, steps in attempts:
-            stairs = Staircase.of(steps, output)
-            none = np.zeros_like(stairs.falling)
-            signs = (none, stairs.falling) if pool_first else (stairs.falling, none)
-            table = stairs.flipped() if pool_first else stairs.table
-            levels = Levels(table, *signs, pool.window, pool.stride)
-            if _fits(levels, product):
-                return ArrayJob(layer, output, (), product, self._sources(product), levels)
+        for layer, conv, steps in attempts:
+            thresholds = ThresholdTable.of(steps, output)
+            none = np.zeros_like(thresholds.falling)
+            signs = (none, thresholds.falling) if pool_first else (thresholds.falling, none)
+            table = thresholds.flipped() if pool_first else thresholds.table
+            levels = ThresholdPool(table, *signs, pool.window, pool.stride)
+            if _fits(levels, conv):
+                return ArrayJob(layer, output, (), conv, self._sources(conv), levels)
         return None
 
-    def _sources(self, product: Product) -> tuple[Layout, ...]:
-        first, *others = sources = tuple(map(self._formats.codes, product.view.leaves))
+    def _sources(self, conv: ConvSpec) -> tuple[TensorLayout, ...]:
+        first, *others = sources = tuple(map(self._formats.codes, conv.view.leaves))
         from_host = not others and first.tensor not in self._ops
         few_channels = first.shape[2] <= isa.PICTURE_PIXEL_BYTES and first.digits > 1
-        kernel_is_wide = product.weights.shape[2] * product.view.block[1] > 1
-        small = first.shape[1] + sum(product.leaf_padding[2:]) <= limits.MAX_SIDE
-        if from_host and few_channels and kernel_is_wide and small and product.dilation[1] == 1:
-            pad = first.offset if product.pad_value is None else product.pad_value
-            margins = product.leaf_padding
+        kernel_is_wide = conv.weights.shape[2] * conv.view.block[1] > 1
+        small = first.shape[1] + sum(conv.leaf_padding[2:]) <= limits.MAX_SIDE
+        if from_host and few_channels and kernel_is_wide and small and conv.dilation[1] == 1:
+            pad = first.offset if conv.pad_value is None else conv.pad_value
+            margins = conv.leaf_padding
             return (replace(first, form=Form.PICTURE, margins=margins, margin_value=pad),)
         return sources
 
 
-def _searching(arithmetic: Arithmetic, stairs: Staircase | None) -> Arithmetic:
-    if stairs is None:
+def _searching(arithmetic: Arithmetic, thresholds: ThresholdTable | None) -> Arithmetic:
+    if thresholds is None:
         return arithmetic
-    multipliers = np.where(stairs.falling, -arithmetic.multipliers, arithmetic.multipliers)
-    return replace(arithmetic, multipliers=multipliers, stairs=stairs.table)
+    multipliers = np.where(thresholds.falling, -arithmetic.multipliers, arithmetic.multipliers)
+    return replace(arithmetic, multipliers=multipliers, thresholds=thresholds.table)
 
 
-def _fits(levels: Levels, product: Product) -> bool:
+def _fits(levels: ThresholdPool, conv: ConvSpec) -> bool:
     # Zero weights, which double the sums, also fill the lanes that groups and views leave out.
-    dense = product.groups == 1 and product.view.is_whole
-    scale = 1 if dense and (product.weights & 1).all() else 2
-    return staircase.distances(levels.table, levels.negate, product.bounds, scale) is not None
+    dense = conv.groups == 1 and conv.view.is_whole
+    scale = 1 if dense and (conv.weights & 1).all() else 2
+    return distances(levels.table, levels.negate, conv.bounds, scale) is not None
 
 
 def _is_small(pool: net.Pool) -> bool:
@@ -242,7 +244,7 @@ def _is_small(pool: net.Pool) -> bool:
     )
 
 
-def _pools_cheaply(product: Product, pool: net.Pool) -> bool:
+def _pools_cheaply(conv: ConvSpec, pool: net.Pool) -> bool:
     repeats = pool.window[0] * pool.window[1] / (pool.stride[0] * pool.stride[1]) - 1
-    cheap = repeats * product.weights[0].size <= _MAX_REPEATED_INPUTS
-    return cheap and max(product.leaf_stride) <= _MAX_POOLED_STRIDE
+    cheap = repeats * conv.weights[0].size <= _MAX_REPEATED_INPUTS
+    return cheap and max(conv.leaf_stride) <= _MAX_POOLED_STRIDE

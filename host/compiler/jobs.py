@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import network as net
-from host.compiler.layout import Layout
 from host.compiler.views import View
+from host.ir import network as net
+from host.target.layout import TensorLayout
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class ConvSpec:
     """What the array does: a grouped convolution of a view."""
 
     view: View
@@ -42,7 +42,7 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class ThresholdPool:
     """The finish stage's thresholds and pooling."""
 
     table: NDArray[Any]
@@ -63,7 +63,7 @@ class Arithmetic:
     bias: NDArray[Any]
     relu: bool = False
     maximum: bool = False
-    stairs: NDArray[Any] | None = None
+    thresholds: NDArray[Any] | None = None
     """[C][4 ** digits - 1], rising, if the result is stored as codes."""
 
     @classmethod
@@ -74,28 +74,28 @@ class Arithmetic:
 @dataclass(frozen=True, eq=False)
 class Job:
     layer: str
-    output: Layout
-    operands: tuple[Layout, ...]
+    output: TensorLayout
+    operands: tuple[TensorLayout, ...]
     """Wide inputs of the vector unit."""
 
     @property
-    def reads(self) -> tuple[Layout, ...]:
+    def reads(self) -> tuple[TensorLayout, ...]:
         return self.operands
 
 
 @dataclass(frozen=True, eq=False)
 class ArrayJob(Job):
-    product: Product
-    sources: tuple[Layout, ...]
-    """One for each leaf of the product's view."""
-    finish: Levels | Arithmetic | None
+    conv: ConvSpec
+    sources: tuple[TensorLayout, ...]
+    """One for each leaf of the conv's view."""
+    finish: ThresholdPool | Arithmetic | None
     """None stores the sums as they are."""
     phase: net.Pair = (0, 0)
     spread: net.Pair = (1, 1)
     """Pixel (y, x) of the job is pixel (y, x) * spread + phase of the output."""
 
     @property
-    def reads(self) -> tuple[Layout, ...]:
+    def reads(self) -> tuple[TensorLayout, ...]:
         return (*self.sources, *self.operands)
 
     @property
@@ -109,7 +109,7 @@ class ArrayJob(Job):
     @property
     def pool(self) -> tuple[net.Pair, net.Pair]:
         """(window, stride)"""
-        if isinstance(self.finish, Levels):
+        if isinstance(self.finish, ThresholdPool):
             return self.finish.window, self.finish.stride
         return (1, 1), (1, 1)
 

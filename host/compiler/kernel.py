@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.compiler.jobs import ArrayJob, Levels
-from host.compiler.layout import Form, ceil_div
+from host.compiler.jobs import ArrayJob, ThresholdPool
+from host.target.layout import Form, ceil_div
 from hw import isa
 
 
@@ -52,9 +52,9 @@ class Kernel:
 
 
 def kernels(job: ArrayJob, num_pe: int) -> list[Kernel]:
-    product = job.product
-    outputs = len(product.weights)
-    per_group = outputs // product.groups
+    conv = job.conv
+    outputs = len(conv.weights)
+    per_group = outputs // conv.groups
 
     def groups_of(block: int) -> range:
         last = min((block + 1) * num_pe, outputs) - 1
@@ -68,15 +68,15 @@ def kernels(job: ArrayJob, num_pe: int) -> list[Kernel]:
 
 
 def _kernel(job: ArrayJob, blocks: range, groups: range, num_pe: int) -> Kernel:
-    product, view = job.product, job.product.view
-    outputs = np.arange(blocks.start * num_pe, min(blocks.stop * num_pe, len(product.weights)))
-    _, height, width, depth = product.weights.shape
+    conv, view = job.conv, job.conv.view
+    outputs = np.arange(blocks.start * num_pe, min(blocks.stop * num_pe, len(conv.weights)))
+    _, height, width, depth = conv.weights.shape
 
     # Where each input of the groups lies: [ky][kx][input].
     inputs = np.arange(groups.start * depth, groups.stop * depth, dtype=np.int64)
     ky, kx, at = np.meshgrid(np.arange(height), np.arange(width), inputs, indexing="ij")
-    y = ky * product.dilation[0] * view.block[0] + view.dy[at]
-    x = kx * product.dilation[1] * view.block[1] + view.dx[at]
+    y = ky * conv.dilation[0] * view.block[0] + view.dy[at]
+    x = kx * conv.dilation[1] * view.block[1] + view.dx[at]
     block, lane = np.divmod(view.channel[at], num_pe)
     left = int(x.min())
     if job.sources[0].form is Form.PICTURE:
@@ -91,12 +91,12 @@ def _kernel(job: ArrayJob, blocks: range, groups: range, num_pe: int) -> Kernel:
     planes, plane = np.unique(source * shape[1] + block, return_inverse=True)
 
     weights = np.zeros((len(blocks) * num_pe, len(keys), num_pe), np.int16)
-    group = outputs // (len(product.weights) // product.groups) - groups.start
+    group = outputs // (len(conv.weights) // conv.groups) - groups.start
     for index in range(len(groups)):
         rows, own = np.flatnonzero(group == index), np.s_[..., index * depth : (index + 1) * depth]
-        part = product.weights[outputs[rows]].reshape(len(rows), -1)
+        part = conv.weights[outputs[rows]].reshape(len(rows), -1)
         weights[rows[0] : rows[-1] + 1, cell[own].ravel(), lane[own].ravel()] = part
-    if isinstance(job.finish, Levels):
+    if isinstance(job.finish, ThresholdPool):
         weights[np.flatnonzero(job.finish.negate[outputs])] *= -1
 
     lanes = np.zeros(len(keys), np.int64)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from host import network as net
 from host.compiler.program import Program, compile_launch
 from host.compiler.stages import Launch, stages
 from host.errors import XnoriteError
-from host.report import Report
+from host.ir import network as net
+from host.target.report import Report
 from hw import isa
 from hw.config import SHIPPED, Config
 

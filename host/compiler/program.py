@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from host.compiler.builder import UNITS, CommandBuilder
 from host.compiler.cost import Timeline
 from host.compiler.emit_array import ArrayEmitter
+from host.compiler.emit_state import EmitState
 from host.compiler.emit_vector import emit_vector
 from host.compiler.jobs import ArrayJob, Job, VectorJob
 from host.compiler.kernel import Kernel, kernels
-from host.compiler.layout import Form, Layout, Placed, ceil_div
-from host.compiler.machine import Machine
-from host.compiler.script import UNITS, Script
 from host.compiler.stages import Launch
-from host.compiler.tile import Work
+from host.compiler.tile import TilingProblem
 from host.compiler.tile_choice import best_tiling
 from host.errors import XnoriteError
+from host.target.layout import Form, Placed, TensorLayout, ceil_div
 from hw import isa, registers
 from hw.config import Config
 
@@ -79,25 +79,25 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
     places, (outputs_at, scratch_at, image_at) = _place(launch, kept, samples, config)
     if image_at >= isa.QWORD_BYTES << isa.ADDRESS_BITS:
         raise XnoriteError(f"the maps of one launch take {image_at:,} bytes, more than DDR's 1 GiB")
-    script = Script(config, image_at // isa.QWORD_BYTES)
-    machine, timeline = Machine(script, samples, places), Timeline(config)
+    builder = CommandBuilder(config, image_at // isa.QWORD_BYTES)
+    state, timeline = EmitState(builder, samples, places), Timeline(config)
 
     progress, ends = [], []
     for job in launch.jobs:
-        _emit(machine, timeline, job, cut.pop(job, []), kept.get(job.output))
-        progress.append((job.layer, list(script.counts)))
-        store = next(c for c in reversed(script.commands) if isinstance(c, isa.Store))
-        ends.append(_End(job.layer, store, script.counts[UNITS.index(isa.Store)]))
+        _emit(state, timeline, job, cut.pop(job, []), kept.get(job.output))
+        progress.append((job.layer, list(builder.counts)))
+        store = next(c for c in reversed(builder.commands) if isinstance(c, isa.Store))
+        ends.append(_End(job.layer, store, builder.counts[UNITS.index(isa.Store)]))
 
     layers = [list(run)[-1] for _, run in groupby(ends, lambda end: end.layer)]
     marked = layers[:: -ceil_div(len(layers), registers.LOG_MARKS)][::-1]
     for end in marked:
         end.store.mark = 1
-    timeline.follow(script.commands)
+    timeline.follow(builder.commands)
     predicted = timeline.mark_times([end.stores for end in marked])
-    if predicted[-1] > _MAX_CYCLES or len(script.commands) >= 1 << isa.COUNT_BITS:
+    if predicted[-1] > _MAX_CYCLES or len(builder.commands) >= 1 << isa.COUNT_BITS:
         raise XnoriteError(
-            f"one launch would take {predicted[-1]:,.0f} cycles and {len(script.commands):,} "
+            f"one launch would take {predicted[-1]:,.0f} cycles and {len(builder.commands):,} "
             "commands, more than the accelerator can count; run the map in parts"
         )
     return Program(
@@ -106,9 +106,9 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
         outputs_at,
         scratch_at,
         image_at,
-        bytes(script.constants) + b"".join(command.encode() for command in script.commands),
-        image_at + len(script.constants),
-        len(script.commands),
+        bytes(builder.constants) + b"".join(command.encode() for command in builder.commands),
+        image_at + len(builder.constants),
+        len(builder.commands),
         [end.layer for end in marked],
         predicted,
         progress,
@@ -116,62 +116,60 @@ def compile_launch(launch: Launch, samples: int, config: Config) -> Program:
 
 
 def _emit(
-    machine: Machine, timeline: Timeline, job: Job, cut: list[Kernel], kept: tuple[int, int] | None
+    state: EmitState, timeline: Timeline, job: Job, cut: list[Kernel], kept: tuple[int, int] | None
 ) -> None:
     def keep_output() -> None:
-        if kept is not None and job.output not in machine.places:
-            address = machine.claim(job.output.blocks(machine.config.num_pe) * kept[1])
-            machine.places[job.output] = Placed(job.output, address, *kept, on_chip=True)
+        if kept is not None and job.output not in state.places:
+            address = state.claim(job.output.blocks(state.config.num_pe) * kept[1])
+            state.places[job.output] = Placed(job.output, address, *kept, on_chip=True)
 
     if isinstance(job, VectorJob):
         keep_output()
-        emit_vector(machine, job)
+        emit_vector(state, job)
     elif isinstance(job, ArrayJob):
         for kernel in cut:
-            emitter = ArrayEmitter(
-                machine, job, kernel, best_tiling(machine, timeline, job, kernel)
-            )
+            emitter = ArrayEmitter(state, job, kernel, best_tiling(state, timeline, job, kernel))
             keep_output()
             emitter.emit()
 
 
 def _kept_on_chip(
     launch: Launch, cut: dict[Job, list[Kernel]], samples: int, config: Config
-) -> dict[Layout, tuple[int, int]]:
+) -> dict[TensorLayout, tuple[int, int]]:
     """(line, plane) of each map that only the next job reads, and that fits beside its input."""
     uses = Counter(layout for job in launch.jobs for layout in (job.output, *job.reads))
-    kept: dict[Layout, tuple[int, int]] = {}
+    kept: dict[TensorLayout, tuple[int, int]] = {}
     for job, reader in zip(launch.jobs, launch.jobs[1:]):
         output = job.output
         private = uses[output] == 2 and output not in launch.outputs and output.form is Form.CODES
         if not (private and isinstance(reader, ArrayJob) and reader.sources == (output,)):
             continue
         planes = cut[reader][0].planes
-        if len(cut[reader]) > 1 or not reader.product.view.is_whole or len({*planes}) < len(planes):
+        if len(cut[reader]) > 1 or not reader.conv.view.is_whole or len({*planes}) < len(planes):
             continue
-        strides = Work(reader, cut[reader][0], samples, config).whole_strides()
+        strides = TilingProblem(reader, cut[reader][0], samples, config).whole_strides()
         needed = output.blocks(config.num_pe) * strides[1]
         if isinstance(job, ArrayJob):
             if len(cut[job]) > 1:
                 continue
-            needed += Work(job, cut[job][0], samples, config).whole_qwords()
+            needed += TilingProblem(job, cut[job][0], samples, config).whole_qwords()
         if needed <= config.feature_words:
             kept[output] = strides
     return kept
 
 
 def _place(
-    launch: Launch, kept: dict[Layout, tuple[int, int]], samples: int, config: Config
-) -> tuple[dict[Layout, Placed], list[int]]:
+    launch: Launch, kept: dict[TensorLayout, tuple[int, int]], samples: int, config: Config
+) -> tuple[dict[TensorLayout, Placed], list[int]]:
     """Addresses in DDR, and where the inputs, the outputs and the other maps end.
 
     A map may take the room of one whose last reader is an earlier job: loads run in order, and a
     job's stores follow its loads.
     """
-    places: dict[Layout, Placed] = {}
-    taken: dict[Layout, tuple[int, int]] = {}
+    places: dict[TensorLayout, Placed] = {}
+    taken: dict[TensorLayout, tuple[int, int]] = {}
 
-    def put(layout: Layout, floor: int) -> int:
+    def put(layout: TensorLayout, floor: int) -> int:
         size = aligned(samples * layout.sample_qwords(config.num_pe) * isa.QWORD_BYTES)
         for start, stop in sorted(taken.values()):
             if start < floor + size:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Union
 
-from host import network as net
-from host.compiler import limits
 from host.compiler.fuse import fuse
 from host.compiler.jobs import Job
-from host.compiler.layout import Layout
 from host.errors import XnoriteError
+from host.ir import network as net
+from host.target import limits
+from host.target.layout import TensorLayout
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
     jobs: list[Job]
-    inputs: list[Layout]
-    outputs: list[Layout]
+    inputs: list[TensorLayout]
+    outputs: list[TensorLayout]
 
 
 Stage = Union[net.HostOp, Launch]
@@ -25,7 +25,7 @@ Stage = Union[net.HostOp, Launch]
 
 def check(network: net.Network) -> None:
     for op in network.ops:
-        if not isinstance(op, net.HostOp) and (why := limits.obstacle(op, network.tensors)):
+        if not isinstance(op, net.HostOp) and (why := limits.why_unsupported(op, network.tensors)):
             raise XnoriteError(f"the accelerator cannot run layer {op.name!r}: {why}")
 
 

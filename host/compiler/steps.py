@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.compiler import staircase
-from host.compiler.jobs import ArrayJob, Levels
+from host.compiler.jobs import ArrayJob, ThresholdPool
 from host.compiler.kernel import Kernel
-from host.compiler.layout import Form, ceil_div
+from host.compiler.thresholds import distances
+from host.target.layout import Form, ceil_div
 from hw import isa
 from hw.config import Config
 from hw.record import Record
@@ -70,8 +70,8 @@ def tap_table(job: ArrayJob, kernel: Kernel, chunk: Chunk) -> bytes:
     carry = isa.Carry.KEEP - np.diff(exponent, prepend=exponent[0])
     carry[0] = isa.Carry.CLEAR
 
-    padded = any(job.product.padding) and job.sources[0].form is not Form.PICTURE
-    pad = job.product.pad_value
+    padded = any(job.conv.padding) and job.sources[0].form is not Form.PICTURE
+    pad = job.conv.pad_value
     codes = [0 if pad is None else pad - job.sources[source].offset for source, _ in kernel.planes]
     taps = {}
     for side, cell, offset in zip("ab", chunk.pairs[pair].T, chunk.offsets[pair].T):
@@ -112,10 +112,10 @@ def ring_words(
 
 def _channel_word(job: ArrayJob, kernel: Kernel, bias: NDArray[Any], first: int) -> bytes:
     fields = {name: np.zeros_like(bias) for name in isa.Channel.widths()}
-    if isinstance(levels := job.finish, Levels):
+    if isinstance(levels := job.finish, ThresholdPool):
         rows = slice(first, first + len(bias))
-        found = staircase.distances(
-            levels.table[rows], levels.negate[rows], job.product.bounds, 1 + kernel.doubled
+        found = distances(
+            levels.table[rows], levels.negate[rows], job.conv.bounds, 1 + kernel.doubled
         )
         assert found is not None, "the job was made only because they fit"
         centre, below, above = found

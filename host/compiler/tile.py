@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.layout import Box, ceil_div, cut
 from host.compiler.window import Phase, Pitch, Slab, axes, phases
+from host.target.layout import Box, ceil_div, cut
 from hw.config import Config
 
 
@@ -72,7 +72,7 @@ class Tiling(NamedTuple):
         ]
 
 
-class Work:
+class TilingProblem:
     """What is to be tiled, and the counts that follow from a tiling."""
 
     def __init__(

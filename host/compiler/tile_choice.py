@@ -11,9 +11,9 @@ import math
 
 from host.compiler.cost import Timeline
 from host.compiler.emit_array import ArrayEmitter
+from host.compiler.emit_state import EmitState
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.machine import Machine
 from host.compiler.tile import Residence, Tiling
 from host.compiler.tile_cost import Estimate, estimate
 from host.compiler.tile_options import tilings
@@ -24,9 +24,9 @@ _SHORTLIST = 60
 _MAX_COMMANDS = 10_000
 
 
-def best_tiling(machine: Machine, timeline: Timeline, job: ArrayJob, kernel: Kernel) -> Tiling:
+def best_tiling(state: EmitState, timeline: Timeline, job: ArrayJob, kernel: Kernel) -> Tiling:
     options: dict[Estimate, Tiling] = {}
-    for work, tiling in tilings(machine, job, kernel):
+    for work, tiling in tilings(state, job, kernel):
         options.setdefault(estimate(work, tiling), tiling)  # Many differ only in name.
     if not options:
         raise XnoriteError(f"the window of layer {job.layer!r} does not fit in the feature buffer")
@@ -39,20 +39,20 @@ def best_tiling(machine: Machine, timeline: Timeline, job: ArrayJob, kernel: Ker
     ):
         return best
 
-    timeline.follow(machine.script.commands)
+    timeline.follow(state.builder.commands)
     fewest, played = math.inf, 0
     for guess in shortlist:
         # A cycle that might be saved is worth the playing of one command.
         if played + guess.commands < min(fewest - guess.least, _MAX_COMMANDS):
-            commands = _rehearse(machine, job, kernel, options[guess])
+            commands = _rehearse(state, job, kernel, options[guess])
             played += len(commands)
             if (cycles := timeline.cycles_for(commands)) < fewest:
                 best, fewest = options[guess], cycles
     return best
 
 
-def _rehearse(machine: Machine, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> list[isa.Command]:
+def _rehearse(state: EmitState, job: ArrayJob, kernel: Kernel, tiling: Tiling) -> list[isa.Command]:
     """The commands that the job would add, without the work of packing its weights."""
-    fork = machine.fork((*job.reads, job.output))
+    fork = state.fork((*job.reads, job.output))
     ArrayEmitter(fork, job, kernel, tiling).emit(blank_weights=True)
-    return fork.script.commands
+    return fork.builder.commands

@@ -6,10 +6,10 @@ import math
 from itertools import product
 from typing import NamedTuple
 
-from host.compiler import timing
-from host.compiler.layout import Form, ceil_div
-from host.compiler.tile import Residence, Tiling, Work
+from host.compiler.tile import Residence, Tiling, TilingProblem
 from host.compiler.window import total_read
+from host.target import timing
+from host.target.layout import Form, ceil_div
 from hw import isa
 
 
@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
     commands: int
 
 
-def estimate(work: Work, tiling: Tiling) -> Estimate:
+def estimate(work: TilingProblem, tiling: Tiling) -> Estimate:
     """The slower of the array and DDR, with the time in which the one waits for the other."""
     config, job, blocks, digits = work.config, work.job, work.blocks, work.source.digits
     chunks, words = work.chunks(tiling)
@@ -70,7 +70,7 @@ def estimate(work: Work, tiling: Tiling) -> Estimate:
 
 
 def _feature_cycles(
-    work: Work, tiling: Tiling, tiles: int, passes: int
+    work: TilingProblem, tiling: Tiling, tiles: int, passes: int
 ) -> tuple[float, float, bool]:
     """DDR's cycles for the first tile's first slab and for all; and whether loads run ahead."""
     if tiling.residence is Residence.GIVEN:
@@ -83,7 +83,7 @@ def _feature_cycles(
     qwords = work.source.ddr_qwords(math.ceil(span))
     rows = work.whole.rows[:1] if tiling.slab_by_rows else work.whole.rows
     held = work.lines_read(tiling.images, tiling.lines, len(rows))
-    fresh = min(held, tiling.lines * work.y.hop) if tiling.images == 1 else held
+    fresh = min(held, tiling.lines * work.y.output_stride) if tiling.images == 1 else held
     joined = strips == work.line_step == 1 and tiling.line == qwords
     run = max(fresh, 1) if joined else 1
     beats = ceil_div(qwords * run, 2) if strips == 1 else (qwords + 1) / 2
@@ -106,7 +106,7 @@ def _feature_cycles(
     return opening, total * (1 if stays else passes), overlaps
 
 
-def _strip_lines(work: Work, tiling: Tiling, rows: range) -> int:
+def _strip_lines(work: TilingProblem, tiling: Tiling, rows: range) -> int:
     """The lines that the tiles of one strip read, where none keeps any for the next."""
     bands, total = ceil_div(work.samples, tiling.images), 0
     for (height, y), alike in work.phases.items():
@@ -115,7 +115,7 @@ def _strip_lines(work: Work, tiling: Tiling, rows: range) -> int:
     return total
 
 
-def _store_cycles(work: Work, tiling: Tiling) -> float:
+def _store_cycles(work: TilingProblem, tiling: Tiling) -> float:
     job, (height, width) = work.job, work.job.size
     run = tiling.columns * (tiling.lines if tiling.columns == width and not work.phased else 1)
     runs = work.samples * height * width * work.blocks / run

@@ -6,29 +6,31 @@ from collections.abc import Iterator
 from itertools import product
 
 from host.compiler import steps
+from host.compiler.emit_state import EmitState
 from host.compiler.jobs import Arithmetic, ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.layout import ceil_div
-from host.compiler.machine import Machine
-from host.compiler.tile import Residence, Tiling, Work
+from host.compiler.tile import Residence, Tiling, TilingProblem
 from host.compiler.window import line_steps
+from host.target.layout import ceil_div
 from hw import isa
 
 _MAX_TILE_PIXELS = 1 << 15
 _MAX_BLOCKS = 1 << isa.Conv.widths()["last_block"]
-_MAX_HOP = (1 << isa.Conv.widths()["hop_x"]) - 1
+_MAX_OUTPUT_STRIDE = (1 << isa.Conv.widths()["output_stride_x"]) - 1
 _STRIP_CHOICES = 4
 _SLAB_DIVISORS = (1, 2, 3, 4, 6)
 """Thinner slabs fill the buffer better and load further ahead, but take more commands."""
 
 
-def tilings(machine: Machine, job: ArrayJob, kernel: Kernel) -> Iterator[tuple[Work, Tiling]]:
-    config, source = machine.config, job.sources[0]
-    given = machine.places[source].on_chip
+def tilings(
+    state: EmitState, job: ArrayJob, kernel: Kernel
+) -> Iterator[tuple[TilingProblem, Tiling]]:
+    config, source = state.config, job.sources[0]
+    given = state.places[source].on_chip
     rings = (config.weight_words // 2, config.weight_words // 6)
     limits = sorted({steps.pair_limit(kernel, source.digits, words, config) for words in rings})
     distances = [1] if given else [1, *line_steps(job, kernel)]
-    works = [Work(job, kernel, machine.samples, config, step) for step in distances]
+    works = [TilingProblem(job, kernel, state.samples, config, step) for step in distances]
     # An input that fits must stay, in no more room, since the output may lie right behind it.
     if (room := works[0].whole_qwords()) <= config.feature_words:
         works = [work for work in works if not work.phased and work.whole_qwords() <= room]
@@ -39,11 +41,14 @@ def tilings(machine: Machine, job: ArrayJob, kernel: Kernel) -> Iterator[tuple[W
                 yield work, tiling
 
 
-def _placements(work: Work, given: bool) -> Iterator[Tiling]:
+def _placements(work: TilingProblem, given: bool) -> Iterator[Tiling]:
     """Tile sizes, each with a way to hold its input."""
     config, height, width = work.config, work.height, work.job.size[1]
     # A command cannot hop between outputs that lie very far apart.
-    down, across = (1 if axis.hop > _MAX_HOP else _MAX_TILE_PIXELS for axis in (work.y, work.x))
+    down, across = (
+        1 if axis.output_stride > _MAX_OUTPUT_STRIDE else _MAX_TILE_PIXELS
+        for axis in (work.y, work.x)
+    )
     bands = [(1, lines) for lines in _sizes(min(height, down))]
     bands += [(images, height) for images in _sizes(work.samples)[1:] if height <= down]
     line, plane = work.whole_strides()
@@ -70,7 +75,9 @@ def _placements(work: Work, given: bool) -> Iterator[Tiling]:
             return
 
 
-def _partial_placements(work: Work, images: int, lines: int, columns: int) -> Iterator[Tiling]:
+def _partial_placements(
+    work: TilingProblem, images: int, lines: int, columns: int
+) -> Iterator[Tiling]:
     room, planes, all_rows = work.config.feature_words, work.planes, len(work.whole.rows)
     whole_width = columns == work.job.size[1]
     span = work.x.size if whole_width else work.x.most(columns, len(work.whole.columns))
@@ -98,11 +105,11 @@ def _slab_size(planes: int, most: int) -> int:
     return min(most, even + even % 2)
 
 
-def _schedules(work: Work, tiling: Tiling) -> Iterator[Tiling]:
+def _schedules(work: TilingProblem, tiling: Tiling) -> Iterator[Tiling]:
     """The ways to bring the weights to these tiles."""
     most = min(work.blocks, _MAX_BLOCKS)
     if isinstance(work.job.finish, Arithmetic):
-        most = min(most, isa.COEFFICIENT_SLOTS, isa.STAIR_ENTRIES // 4**work.job.output.digits)
+        most = min(most, isa.COEFFICIENT_SLOTS, isa.THRESHOLD_ENTRIES // 4**work.job.output.digits)
     chunks, words = work.chunks(tiling)
     batch = most if chunks == 1 else work.config.partial_pixels // (tiling.outputs * work.pool)
     if not batch:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import network as net
+from host.ir import network as net
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from host.compiler import steps
 from host.compiler.jobs import ArrayJob
 from host.compiler.kernel import Kernel
-from host.compiler.layout import PICTURE_ALIGN, Form, ceil_div, cut
+from host.target.layout import PICTURE_ALIGN, Form, ceil_div, cut
 
 
 class Axis(NamedTuple):
@@ -23,12 +23,12 @@ class Axis(NamedTuple):
     padding: int
     stride: int
     pool: int
-    hop: int
+    output_stride: int
     """Between outputs, after pooling."""
     align: int
 
     def position(self, output: int) -> int:
-        return output * self.hop - self.padding
+        return output * self.output_stride - self.padding
 
     def reads(self, outputs: range, taps: range) -> range:
         """The pixels of the map that these outputs read through these taps."""
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
     def most(self, outputs: int, taps: int) -> int:
         """The longest that `reads` can be."""
-        span = (outputs - 1) * self.hop + (self.pool - 1) * self.stride + taps
+        span = (outputs - 1) * self.output_stride + (self.pool - 1) * self.stride + taps
         return min(span + 2 * (self.align - 1), self.size)
 
 
@@ -53,8 +53,8 @@ def axes(job: ArrayJob) -> tuple[Axis, Axis]:
     """(y, x)"""
     source, (window, pool_stride) = job.sources[0], job.pool
     picture = source.form is Form.PICTURE
-    top, _, left, _ = (0, 0, 0, 0) if picture else job.product.leaf_padding
-    down, across = job.product.leaf_stride
+    top, _, left, _ = (0, 0, 0, 0) if picture else job.conv.leaf_padding
+    down, across = job.conv.leaf_stride
     align = PICTURE_ALIGN if picture else 1
     return (
         Axis(source.height, top, down, window[0], down * pool_stride[0], 1),
@@ -74,22 +74,22 @@ class Phase(NamedTuple):
 def line_steps(job: ArrayJob, kernel: Kernel) -> list[int]:
     """The distances, above 1, between the lines that a tile needs.
 
-    One that divides the hop skips lines that no window reads. The dilation cuts the map into
-    phases, in each of which the kernel's rows are neighbours, so that its halo is small.
+    One that divides the output stride skips lines that no window reads. The dilation cuts the
+    map into phases, in each of which the kernel's rows are neighbours, so that its halo is small.
     """
     y = axes(job)[0]
     within_window = math.gcd(y.stride * (y.pool > 1), *kernel.y.tolist())
-    return sorted({math.gcd(within_window, y.hop), within_window} - {0, 1})
+    return sorted({math.gcd(within_window, y.output_stride), within_window} - {0, 1})
 
 
 def phases(job: ArrayJob, line_step: int) -> list[Phase]:
     y, height = axes(job)[0], job.size[0]
-    count, found = line_step // math.gcd(line_step, y.hop), []
+    count, found = line_step // math.gcd(line_step, y.output_stride), []
     for first in range(min(count, height)):
         top, offset = divmod(y.position(first), line_step)
         lines = range(offset, y.size, line_step)
-        stride, hop = y.stride // line_step, y.hop * count // line_step
-        walk = y._replace(size=len(lines), padding=-top, stride=stride, hop=hop)
+        stride, output_stride = y.stride // line_step, y.output_stride * count // line_step
+        walk = y._replace(size=len(lines), padding=-top, stride=stride, output_stride=output_stride)
         found.append(Phase(range(first, height, count), lines, walk))
     return found
 

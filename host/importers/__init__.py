@@ -1,4 +1,4 @@
-"""Model files to `host.graph`. Private: nothing outside this package knows a model format.
+"""Model files to `host.ir.graph`. Private: nothing outside this package knows a model format.
 
 Each format's package lists the file's operators with a handler for each. `translate` walks them,
 and the handlers build the graph from `layers`, `elementwise`, `shaping` and `joining`.
@@ -21,9 +21,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from host.errors import XnoriteError
-from host.graph import Graph
 from host.importers import limits
 from host.importers.problems import MALFORMED, printable
+from host.ir.graph import Graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from host import graph as g
 from host.importers import limits, rearrange
 from host.importers.problems import Unsupported, require
 from host.importers.variable import Variable
+from host.ir import graph as g
 
 INPUT = "input"
 
@@ -64,7 +64,7 @@ class Builder:
             split = shape
         axes = tuple(_channels_last(len(split), channel_axis - 1))
         result = map_shape((1, *split), channel_axis)
-        tensor = self.add(g.Layout, [INPUT], result, split=split, axes=axes, shape=result)
+        tensor = self.add(g.Permute, [INPUT], result, split=split, axes=axes, shape=result)
         return self.from_map(tensor, (1, *split), channel_axis).reshape((1, *shape), self.budget)
 
     def axis(self, axis: int, rank: int) -> int:
@@ -112,7 +112,7 @@ class Builder:
         shape = y.shape[1:] if y.shape[:1] == (1,) else y.shape
         split = self.shapes[tensor]
         output = self.add(
-            g.Layout, [tensor], shape, split=split, axes=axes, shape=shape, dtype=dtype
+            g.Permute, [tensor], shape, split=split, axes=axes, shape=shape, dtype=dtype
         )
         needed = {output}
         for node in reversed(self.makers.values()):

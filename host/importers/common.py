@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from host import graph as g
 from host.importers import elementwise as e
 from host.importers import shaping
 from host.importers.builder import Builder
 from host.importers.translate import Handler
 from host.importers.variable import Value, Variable, integers
+from host.ir import graph as g
 
 
 def operator(name: str) -> Handler:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from host import evaluate
-from host import graph as g
 from host.importers import shaping
 from host.importers.builder import Builder, map_shape
 from host.importers.problems import Unsupported, require
 from host.importers.variable import Array, Value, Variable, compact, constant
+from host.ir import evaluate
+from host.ir import graph as g
 
 _NEUTRAL = {"add": 0, "mul": 1, "div": 1}
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from host import graph as g
 from host.importers import elementwise, shaping
 from host.importers.builder import Builder, map_shape
 from host.importers.limits import check_shape
 from host.importers.problems import require
 from host.importers.variable import Array, Value, Variable, compact, resized
+from host.ir import graph as g
 
 
 def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from host import graph as g
 from host.importers import limits, rearrange, shaping
 from host.importers.builder import Builder, map_shape
 from host.importers.problems import Unsupported, require
 from host.importers.variable import Array, Value, Variable, constant, resized
+from host.ir import graph as g
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 import time
 
 from host.errors import XnoriteError
-from host.graph import Shape
+from host.ir.graph import RANK, TENSOR_VALUES, Shape
 
 FILE_BYTES = 512 << 20
 GZIP_RATIO = 200
@@ -14,9 +14,7 @@ GZIP_FREE_BYTES = 8 << 20
 """A packed file may grow to this size, whatever its ratio."""
 OPERATORS = 20_000
 CONNECTIONS = 100_000
-RANK = 8
 AXIS_VALUES = 1 << 24
-TENSOR_VALUES = 1 << 28
 LAYER_OPERATIONS = 1 << 42
 FOLDED_VALUES = 1 << 25
 FOLDED_VALUES_PER_BYTE = 24

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from host import graph as g
 from host.importers.limits import Budget
 from host.importers.variable import Array, Variable, compact
+from host.ir import graph as g
 
 
 class Step(NamedTuple):

@@ -8,11 +8,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from host.graph import Shape
 from host.importers.builder import Builder
 from host.importers.limits import check_shape
 from host.importers.problems import require
 from host.importers.variable import Array, Value, Variable, resized
+from host.ir.graph import Shape
 
 
 def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:

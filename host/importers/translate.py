@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from host import graph as g
 from host.errors import XnoriteError
 from host.importers import limits
 from host.importers.builder import Builder
 from host.importers.problems import MALFORMED, Unsupported, printable, require
 from host.importers.variable import Value, Variable
+from host.ir import graph as g
 
 Handler = Callable[..., Any]
 """(builder, attributes, *inputs) to a value, or to a tuple with None for outputs that we lack."""

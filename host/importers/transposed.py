@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from host.graph import Pair
 from host.importers import elementwise, layers, shaping
 from host.importers.builder import Builder
 from host.importers.layers import Window
 from host.importers.problems import Unsupported, require
 from host.importers.variable import Array, Value, constant
+from host.numerics.geometry import Pair
 
 
 def conv(

@@ -19,9 +19,9 @@ from typing import Any, Union
 import numpy as np
 from numpy.typing import NDArray
 
-from host.graph import Shape
 from host.importers.limits import Budget, check_shape
 from host.importers.problems import Unsupported, require
+from host.ir.graph import Shape
 
 Array = NDArray[Any]
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from host.api.model import Model, _own_input
 from host.errors import XnoriteError
 from host.inputs import pictures
-from host.model import Model, _own_input
 
 _PIXELS = np.dtype(np.uint8)
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import bounds, geometry
-from host import network as net
-from host.compiler import limits
 from host.errors import XnoriteError
+from host.ir import bounds
+from host.ir import network as net
+from host.numerics import geometry
+from host.target import limits
 
 _NAME = "conv2d"
 _ALWAYS, _NEVER = -(1 << 40), 1 << 40

@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 
 from numpy.typing import NDArray
 
+from host.api.model import Model
 from host.compiler.plan import Plan
 from host.errors import XnoriteError
-from host.model import Model
-from host.network import Network
-from host.report import Report
+from host.ir.network import Network
 from host.runtime import conv2d
+from host.target.report import Report
 from hw.config import Config
 
 Progress = Optional[Callable[[float], object]]

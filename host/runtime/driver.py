@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import network as net
 from host.compiler.plan import MAX_WINDOW_BYTES, Plan
 from host.compiler.program import Program
 from host.compiler.stages import Launch
 from host.errors import XnoriteError
-from host.report import COUNTER_NAMES, Report
+from host.ir import network as net
 from host.runtime import control
 from host.runtime.device import Device, Progress
 from host.runtime.memory import DmaMemory
 from host.runtime.port import Port
+from host.target.report import COUNTER_NAMES, Report
 from hw.registers import Counter
 
 Values = dict[str, NDArray[Any]]

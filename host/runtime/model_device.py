@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import reference
+from host.api.model import Model
 from host.compiler.plan import Plan
-from host.model import Model
-from host.network import Network
-from host.report import Report
+from host.ir import reference
+from host.ir.network import Network
 from host.runtime.device import Device, Progress
+from host.target.report import Report
 from hw.config import SHIPPED
 
 

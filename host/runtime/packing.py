@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.compiler.layout import Form, Layout, ceil_div
+from host.target.layout import Form, TensorLayout, ceil_div
 from hw import isa
 
 _LANES = isa.QWORD_LANES
 
 
-def pack(x: NDArray[Any], layout: Layout, num_pe: int) -> NDArray[np.uint8]:
+def pack(x: NDArray[Any], layout: TensorLayout, num_pe: int) -> NDArray[np.uint8]:
     if layout.form is Form.WIDE:
         return to_blocks(x, num_pe, "<i4").view(np.uint8).ravel()
     codes = x.astype(np.uint8) - np.uint8(layout.offset % 256)
@@ -29,7 +29,9 @@ def pack(x: NDArray[Any], layout: Layout, num_pe: int) -> NDArray[np.uint8]:
     return picture.ravel()
 
 
-def unpack(data: NDArray[np.uint8], layout: Layout, samples: int, num_pe: int) -> NDArray[np.int32]:
+def unpack(
+    data: NDArray[np.uint8], layout: TensorLayout, samples: int, num_pe: int
+) -> NDArray[np.int32]:
     """`data` may run on past the tensor's end. The result shares no memory with it."""
     shape = (layout.blocks(num_pe), samples, *layout.shape[:2])
     data = data[: samples * layout.sample_qwords(num_pe) * isa.QWORD_BYTES]

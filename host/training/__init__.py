@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host import geometry
 from host.errors import XnoriteError
+from host.numerics import geometry
 from host.training import _passes
 from host.training._products import Array, products_on
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from host import im2col
-from host.network import Pair, Sides
+from host.numerics import im2col
+from host.numerics.geometry import Pair, Sides
 from host.training._products import Array, Products
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Union
 import numpy as np
 from numpy.typing import NDArray
 
-from host import im2col
-from host.compiler.limits import MAX_WEIGHT
 from host.errors import XnoriteError
-from host.network import NARROW_SPAN, Pair, Sides
+from host.ir.network import NARROW_SPAN, Pair, Sides
+from host.numerics import im2col
+from host.target.limits import MAX_WEIGHT
 
 if TYPE_CHECKING:
     from host.runtime.device import Device

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from host import im2col, training, winograd
+from host import training
+from host.numerics import im2col, winograd
 
 if TYPE_CHECKING:
     from host.runtime.device import Device

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from host import files
+from host.api.model import Model
 from host.errors import XnoriteError
-from host.model import Model, Signature
-from host.network import Network
+from host.ir.network import Network
+from host.ir.signature import Signature
 from host.xnr import checks, container, names
 from hw.config import Config
 

@@ -1,4 +1,4 @@
-"""Checks that a network from a file keeps the promises of `host.network`. Raises ValueError."""
+"""Checks that a network from a file keeps the promises of `host.ir.network`. Raises ValueError."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from host import bounds, host_ops
-from host import graph as g
-from host import network as net
-from host.compiler import limits
 from host.errors import XnoriteError
-from host.importers.limits import RANK, TENSOR_VALUES
-from host.model import Signature
+from host.ir import bounds, host_ops
+from host.ir import graph as g
+from host.ir import network as net
+from host.ir.graph import RANK, TENSOR_VALUES
+from host.ir.signature import Signature
+from host.target import limits
 from hw import isa
 
 _POSITIVE = ("stride", "dilation", "window", "block", "factor", "groups")
@@ -84,8 +84,8 @@ def _check_accelerator_op(op: net.Op, tensors: dict[str, net.Tensor]) -> None:
     elif isinstance(op, net.Select):
         _require(_whole(op.channels, output.shape[-1:], 0, channels - 1), "a channel")
     _check_geometry(op, inputs, output)
-    if obstacle := limits.obstacle(op, tensors):
-        raise ValueError(obstacle)
+    if why := limits.why_unsupported(op, tensors):
+        raise ValueError(why)
 
 
 def _whole(array: Any, shape: tuple[int, ...], low: int, high: int) -> bool:
@@ -133,7 +133,7 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> No
         _check_geometry(net.Upsample(*head, node.factor), inputs, output)
     elif isinstance(node, g.Pad):
         _require(max(node.padding) <= max(output.shape), "the padding")
-    elif isinstance(node, g.Layout):
+    elif isinstance(node, g.Permute):
         _require(np.dtype(node.dtype).kind in "biuf", "the type")
     elif isinstance(op, host_ops.ToInteger):
         _require(0 < abs(op.unit) < math.inf, "the unit")

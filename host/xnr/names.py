@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from host import graph, host_ops, network
-from host.model import Signature
+from host.ir import graph, host_ops, network
+from host.ir.signature import Signature
 from hw.config import Config
 
 
@@ -37,7 +37,7 @@ TYPES = (
         Config,
         "rows num_pe feature_words weight_words tap_words partial_pixels clock_mhz",
     ),
-    stored("graph.Layout", graph.Layout, f"{_NODE} split axes shape dtype"),
+    stored("graph.Layout", graph.Permute, f"{_NODE} split axes shape dtype"),
     stored("graph.Conv", graph.Conv, f"{_NODE} weights bias {_WINDOW} dense macs"),
     stored("graph.Arithmetic", graph.Arithmetic, f"{_NODE} operator constant"),
     stored("graph.BatchNorm", graph.BatchNorm, f"{_NODE} gamma beta mean variance epsilon"),
@@ -70,7 +70,12 @@ TYPES = (
     stored("network.Upsample", network.Upsample, f"{_NODE} factor"),
     stored("network.Network", network.Network, "input output tensors ops"),
     stored("host_ops.Layer", host_ops.Layer, f"{_HOST_OP} node whole"),
-    stored("host_ops.ToFloat", host_ops.ToFloat, f"{_HOST_OP} scale offset steps single"),
+    stored(
+        "host_ops.ToFloat",
+        host_ops.ToFloat,
+        f"{_HOST_OP} scale offset steps single",
+        single="float32_exact",
+    ),
     stored("host_ops.ToInteger", host_ops.ToInteger, f"{_HOST_OP} steps unit bounds"),
     stored("host_ops.Lookup", host_ops.Lookup, f"{_HOST_OP} table first"),
     stored("host_ops.AddChannel", host_ops.AddChannel, f"{_HOST_OP} value"),

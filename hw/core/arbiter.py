@@ -59,7 +59,7 @@ class Arbiter(wiring.Component):
         writing = Signal()
         # A reader pauses for a few cycles between its bursts, which must not cost it its turn.
         load_asked, weights_asked = (self._lately(m, request) for request in (load, weights))
-        load_first = delay(m, self.load.due <= self.weights.due, 1)
+        load_first = delay(m, self.load.deadline <= self.weights.deadline, 1)
         quiet = ~(self.reading | fetch.valid | load_asked | weights_asked)
         m.d.sync += writing.eq(
             write.valid & (writing | quiet | self.writer.crowded | self.stores_awaited)

@@ -1,6 +1,6 @@
 """Joins the units.
 
-DDR -> fetch -> load -> features -+-> array -> finish -> store (vector, stairs) -> DDR
+DDR -> fetch -> load -> features -+-> array -> finish -> store (vector, search) -> DDR
              -> weights ----------+                                             -> features
 """
 

@@ -34,7 +34,7 @@ READ_DATA = data.StructLayout({"data": BEAT, "last": 1})
 READER = Signature(
     {
         "request": Out(stream.Signature(READ_REQUEST)),
-        "due": Out(isa.COUNT_BITS),
+        "deadline": Out(isa.COUNT_BITS),
         "response": In(flow(READ_DATA)),
     }
 )

@@ -94,7 +94,7 @@ class Load(wiring.Component):
             ),
         ]
         m.d.comb += [
-            self.reader.due.eq(c.due),
+            self.reader.deadline.eq(c.deadline),
             bursts.i.valid.eq(fires(request)),
             burst.target.eq(c.target),
             burst.skips_last.eq(ends_run & odd_end),

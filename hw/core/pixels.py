@@ -81,18 +81,18 @@ class PixelCounter(wiring.Component):
             rewind = self.start | loops.ends(5)
             m.d.sync += pixel.address.eq(Mux(rewind, c.origin, pixel.address + jump))
 
-        def follow(position: Any, first: Any, stride: Any, hop: Any, inner: int) -> None:
+        def follow(position: Any, first: Any, stride: Any, output_stride: Any, inner: int) -> None:
             """`inner` is this axis's loop in a pooling window; the outer one is two further."""
             window = Signal.like(position, reset_less=True, name="window")
             with m.If(self.start | loops.step & loops.ends(inner + 3)):
                 m.d.sync += [window.eq(first), position.eq(first)]
             with m.Elif(loops.step & loops.ends(inner + 2)):
-                m.d.sync += [window.eq(hopped := window + hop), position.eq(hopped)]
+                m.d.sync += [window.eq(moved := window + output_stride), position.eq(moved)]
             with m.Elif(loops.step & loops.ends(inner + 1)):
                 m.d.sync += position.eq(window)
             with m.Elif(loops.step & loops.ends(inner)):
                 m.d.sync += position.eq(position + stride)
 
-        follow(pixel.x, c.left, c.stride_x, c.hop_x, 0)
-        follow(pixel.y, c.top, c.stride_y, c.hop_y, 1)
+        follow(pixel.x, c.left, c.stride_x, c.output_stride_x, 0)
+        follow(pixel.y, c.top, c.stride_y, c.output_stride_y, 1)
         return m

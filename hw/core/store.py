@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.core import layouts
-from hw.core.stairs import Stairs
+from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
 from hw.lib.loops import Loops
 from hw.lib.streams import Queue, SkidBuffer, delay, fires, flow
@@ -116,11 +116,11 @@ class Store(wiring.Component):
         """(valid, value) of the command's source. `goes_on` says that the next cycle wants one."""
         c = self.commands.payload
         m.submodules.vector = vector = Vector()
-        m.submodules.stairs = stairs = Stairs()
+        m.submodules.search = search = ThresholdSearch()
         m.submodules.operands = operands = SkidBuffer(layouts.BEAT)
         wiring.connect(m, wiring.flipped(self.operands), operands.i)
         wiring.connect(m, operands.o, vector.operands)
-        wiring.connect(m, wiring.flipped(self.tables), vector.tables, stairs.tables)
+        wiring.connect(m, wiring.flipped(self.tables), vector.tables, search.tables)
         direct = delay(m, ~c.source[1], 1)
         searched = delay(m, c.source == isa.Source.DIGITS, 1)
         takes_results = Signal()
@@ -137,20 +137,20 @@ class Store(wiring.Component):
             vector.sums.valid.eq(self.results.valid),
             vector.sums.payload.eq(self.results.payload),
             self.results.ready.eq(vector.sums.ready | takes_results),
-            stairs.command.eq(c),
-            stairs.room.eq(room),
-            stairs.items.valid.eq(vector.items.valid & searched),
-            stairs.items.payload.eq(vector.items.payload),
-            vector.items.ready.eq(searched & stairs.items.ready | takes_items),
-            self.vector_working.eq(vector.working | stairs.working),
+            search.command.eq(c),
+            search.room.eq(room),
+            search.items.valid.eq(vector.items.valid & searched),
+            search.items.payload.eq(vector.items.payload),
+            vector.items.ready.eq(searched & search.items.ready | takes_items),
+            self.vector_working.eq(vector.working | search.working),
         ]
         valid = (
             takes_results & self.results.valid
             | takes_items & vector.items.valid
-            | takes_digits & stairs.qwords.valid
+            | takes_digits & search.qwords.valid
         )
         beat = Mux(direct, self.results.payload, vector.items.payload)
-        low = Mux(searched, stairs.qwords.payload, beat[: layouts.QWORD])
+        low = Mux(searched, search.qwords.payload, beat[: layouts.QWORD])
         return valid, Cat(low, beat[layouts.QWORD :])
 
     def _place(self, m: Module, start: Signal, goes_on: Signal, valid: Any) -> Any:

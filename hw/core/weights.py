@@ -73,7 +73,10 @@ class WeightRing(wiring.Component):
         claimed = Signal.like(self.head)
         count = Signal.like(c.words)
         m.d.sync += claimed.eq(requested - self.tail)
-        m.d.comb += [request.payload.beats.eq(self._config.weight_beats), self.reader.due.eq(c.due)]
+        m.d.comb += [
+            request.payload.beats.eq(self._config.weight_beats),
+            self.reader.deadline.eq(c.deadline),
+        ]
         with m.FSM():
             with m.State("IDLE"):
                 m.d.sync += [request.payload.address.eq(c.address[1:]), count.eq(0)]

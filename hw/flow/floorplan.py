@@ -28,7 +28,7 @@ _DATA_FLOW = (
     "store.bursts",
     "finish",
     "store.vector",
-    "store.stairs",
+    "store.search",
 )
 """The other memories from left to right, so that those which talk are neighbours."""
 

@@ -8,8 +8,8 @@ import pytest
 from amaranth.back import rtlil
 from cocotb.task import bridge
 
-from host import network as net
-from host import reference
+from host.ir import network as net
+from host.ir import reference
 from host.runtime.driver import Accelerator
 from hw.config import TINY
 from hw.core import Core

@@ -12,9 +12,9 @@ from hw.core.load import Load
 from hw.core.monitor import Monitor
 from hw.core.pixels import PixelCounter
 from hw.core.register_file import RegisterFile
-from hw.core.stairs import Stairs
 from hw.core.store import Store
 from hw.core.supervisor import Supervisor
+from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
 from hw.core.walk import Walk
 from hw.core.weights import WeightRing
@@ -22,7 +22,7 @@ from sim_tests.formal.prover import Proof, anything
 
 UNITS = {
     *(RegisterFile, Supervisor, Monitor, Dma, Arbiter, Fetch, Load, WeightRing, Walk),
-    *(PixelCounter, FeatureBuffer, Array, Row, Finish, Store, Vector, Stairs),
+    *(PixelCounter, FeatureBuffer, Array, Row, Finish, Store, Vector, ThresholdSearch),
 }
 
 

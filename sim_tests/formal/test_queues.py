@@ -11,8 +11,8 @@ from hw.config import SHIPPED
 from hw.core import array, features, fetch, layouts, load
 from hw.core.array import Array
 from hw.core.finish import Finish
-from hw.core.stairs import Stairs
 from hw.core.store import Store
+from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
 from hw.core.walk import Walk
 from hw.lib.ram import Ram
@@ -135,13 +135,13 @@ def test_the_vector_unit(tmp_path):
 
 
 def test_the_store_unit(tmp_path):
-    p = core_with(Store, Stairs)
+    p = core_with(Store, ThresholdSearch)
     beats, bursts = (never_overflows(p, f"store.{name}") for name in ("beats", "bursts"))
-    qwords = p.unit("store.stairs").qwords
-    valid, again, found = (p.signal(f"store.stairs.{name}") for name in ("valid", "again", "found"))
-    searching = sum([valid, *p.signals("store.stairs.comparing"), again | found])
+    qwords = p.unit("store.search").qwords
+    valid, again, found = (p.signal(f"store.search.{name}") for name in ("valid", "again", "found"))
+    searching = sum([valid, *p.signals("store.search.comparing"), again | found])
     p.lemma(~(again & found))
-    sending = Mux(p.signal("store.stairs.sending"), 4 - p.signal("store.stairs.digit"), 0)
+    sending = Mux(p.signal("store.search.sending"), 4 - p.signal("store.search.digit"), 0)
     coming = p.wire(
         4 * searching
         + sending.as_unsigned()

@@ -15,7 +15,8 @@ import pytest
 from PIL import Image
 
 import host
-from host import batches, demo
+from host import demo
+from host.tools import batches
 from sim_tests.command import COMMAND, xnorite
 
 RUN = ("run", demo.MODEL, "--device", "numpy")
@@ -109,7 +110,7 @@ def test_check_says_why_a_layer_is_on_the_host(shared):
 
 
 def test_doctor_fails_only_on_what_is_required(monkeypatch):
-    from host import doctor
+    from host.tools import doctor
 
     checks = [doctor.Check("Quartus", False, "absent", "Install it.", required=False)]
     monkeypatch.setattr(doctor, "checks", lambda: checks)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from host import XnoriteError, bounds, compiler
-from host import network as net
-from host.compiler import limits
+from host import XnoriteError, compiler
+from host.ir import bounds
+from host.ir import network as net
+from host.target import limits
 from hw.config import SHIPPED, TINY
 from sim_tests.rig import Rig
 
@@ -57,4 +58,4 @@ def test_a_launch_too_long_for_the_counters_is_refused(monkeypatch):
 def test_thresholds_need_a_spare_value_at_each_end_of_int32():
     for top, fits in (((1 << 31) - 2, True), ((1 << 31) - 1, False)):
         network = chain((1, 1, 4), (-top, top), threshold(4))
-        assert (limits.obstacle(network.ops[0], network.tensors) is None) == fits
+        assert (limits.why_unsupported(network.ops[0], network.tensors) is None) == fits

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from host import evaluate, im2col
-from host import graph as g
+from host.ir import evaluate
+from host.ir import graph as g
+from host.numerics import im2col
 
 WIRING = ("layer", ("x",), "y")
 BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))

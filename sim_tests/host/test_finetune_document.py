@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from host import graph as g
-from host.finetune.document import Document, Field
+from host.ir import graph as g
+from host.tools.finetune.document import Document, Field
 
 RNG = np.random.default_rng(0)
 CONSTANTS = {

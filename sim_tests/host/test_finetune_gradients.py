@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import host
-from host import evaluate
-from host import graph as g
-from host.finetune import gradients, layers
-from host.finetune.grid import Grid
-from host.finetune.parameter import Parameter
+from host.ir import evaluate
+from host.ir import graph as g
+from host.tools.finetune import gradients, layers
+from host.tools.finetune.grid import Grid
+from host.tools.finetune.parameter import Parameter
 
 MAP = (4, 6, 4)
 BY_CHANNEL = np.array([[[0.5, -2, 1, 0.1]]], np.float32)

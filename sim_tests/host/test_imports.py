@@ -14,9 +14,9 @@ from hw.config import SHIPPED
 
 ROOT = Path(__file__).resolve().parents[2]
 CONTRACT = {"hw.config", "hw.isa", "hw.record", "hw.registers"}
-ALSO_ALLOWED = {"host.runtime.sim": {"hw.sim"}, "host.doctor": {"hw.sim", "hw.flow.quartus"}}
+ALSO_ALLOWED = {"host.runtime.sim": {"hw.sim"}, "host.tools.doctor": {"hw.sim", "hw.flow.quartus"}}
 """The sim device runs the simulator; the doctor checks its cache, and looks for Quartus."""
-FORMAT_USERS = ("host.importers", "host.finetune")
+FORMAT_USERS = ("host.importers", "host.tools.finetune")
 
 
 def imports(package):
@@ -68,7 +68,7 @@ def test_nothing_imports_the_command():
 
 def test_the_reference_shares_nothing_with_the_compiler():
     def joins(user, used):
-        ends = ("host.reference", "host.compiler")
+        ends = ("host.ir.reference", "host.compiler")
         return any(within(user, a) and within(used, b) for a, b in (ends, ends[::-1]))
 
     assert not offenders("host", joins)

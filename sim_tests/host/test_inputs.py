@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from host import XnoriteError
+from host.api.model import Model
 from host.inputs import open_samples
-from host.model import Model, Signature
+from host.ir.signature import Signature
 
 RGB = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = RGB[..., 0]

@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 from host import XnoriteError
+from host.api.model import Model
 from host.inputs import labels, open_samples
-from host.model import Model, Signature
+from host.ir.signature import Signature
 
 NAMES = ["café", "T-shirt/top", "ankle boot"]
 TRUTH = [2, 0, 1, 2]

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from host import bounds, reference
-from host import network as net
+from host.ir import bounds, reference
+from host.ir import network as net
 
 WIRES = ("layer", ("x",), "y")
 

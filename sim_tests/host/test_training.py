@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import host
-from host import XnoriteError, im2col, training
+from host import XnoriteError, training
+from host.numerics import im2col
 from host.training import benchmark
 
 INTEGER_VECTORS = [

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import host
-from host import network as net
-from host import reference
-from host.model import Model
-from host.verify import verify
+from host.api.model import Model
+from host.ir import network as net
+from host.ir import reference
+from host.tools.verify import verify
 from sim_tests.host.importers.files import normal
 from sim_tests.qonnx_oracle import SAME, Sketch
 

@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from host import XnoriteError, im2col, winograd
+from host import XnoriteError, winograd
+from host.numerics import im2col
 from host.training import benchmark
 
 VECTORS = [

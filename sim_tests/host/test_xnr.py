@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import host
-from host import XnoriteError, compiler, demo, reference, xnr
+from host import XnoriteError, compiler, demo, xnr
+from host.ir import reference
 from host.xnr import container, names
 from hw.config import SHIPPED, TINY
 

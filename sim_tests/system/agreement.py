@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 import host
-from host import network as net
-from host.verify import verify
+from host.ir import network as net
+from host.tools.verify import verify
 from sim_tests.network_rules import run_checked
 
 

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import host
-from host import bench
-from host.bench import cycles, layers
-from host.bench.rows import ROWS
+from host.tools import bench
+from host.tools.bench import cycles, layers
+from host.tools.bench.rows import ROWS
 from sim_tests.command import xnorite
 
 BASELINE = {

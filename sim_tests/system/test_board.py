@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import host
-from host import cli, demo, doctor
+from host import cli, demo
 from host.runtime import board_checks
 from host.runtime.board import BoardPort
+from host.tools import doctor
 from hw.config import Config
 from hw.registers import MAGIC, Fault, Register, encode_config
 from sim_tests.system.stand_in_board import BUFFER, BUS_ADDRESS, StandInBoard, tree

@@ -13,9 +13,9 @@ import pytest
 
 import host
 from host import demo
-from host.bench.rows import CNV, ROWS
 from host.compiler.plan import Plan
 from host.runtime import conv2d
+from host.tools.bench.rows import CNV, ROWS
 from hw.config import SHIPPED
 from sim_tests.conftest import SHARED
 

@@ -10,9 +10,10 @@ import onnx
 import pytest
 
 import host
-from host import demo, inputs, profile, replay
+from host import demo, inputs
 from host.runtime import conv2d
 from host.runtime.sim import SimPort
+from host.tools import profile, replay
 from hw.config import SHIPPED
 from hw.registers import Control, Register
 from sim_tests.command import xnorite

@@ -8,7 +8,8 @@ import resource
 import numpy as np
 import pytest
 
-from host import XnoriteError, reference
+from host import XnoriteError
+from host.ir import reference
 from host.runtime import conv2d
 from host.runtime.driver import Accelerator
 from host.runtime.sim import SimPort

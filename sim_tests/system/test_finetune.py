@@ -12,10 +12,11 @@ from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 
 import host
-from host import demo, evaluate, importers
-from host import graph as g
+from host import demo, importers
 from host.cli import main
-from host.finetune.tuner import Tuner
+from host.ir import evaluate
+from host.ir import graph as g
+from host.tools.finetune.tuner import Tuner
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMES = demo.LABELS.read_text().splitlines()

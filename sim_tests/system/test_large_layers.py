@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import host
-from host.bench.layers import OTHER_LARGE, Layer
+from host.tools.bench.layers import OTHER_LARGE, Layer
 from hw import isa
 from hw.config import SHIPPED
 

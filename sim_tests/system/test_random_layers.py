@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from host import reference
+from host.ir import reference
 from hw.config import SHIPPED, TINY
 from sim_tests.random_layers import random_layer, random_network
 from sim_tests.rig import Rig

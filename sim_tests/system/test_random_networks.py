@@ -5,8 +5,8 @@ import pytest
 
 import host
 from host import xnr
-from host.network import HostOp
-from host.verify import verify
+from host.ir.network import HostOp
+from host.tools.verify import verify
 from hw.config import SHIPPED
 from sim_tests.network_rules import run_checked
 from sim_tests.system import random_networks

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import host
-from host import network as net
+from host.ir import network as net
 from sim_tests.host.importers.files import Lite, normal
 from sim_tests.host.importers.seeds import BCONV
 from sim_tests.qonnx_oracle import SAME, Sketch

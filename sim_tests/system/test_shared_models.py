@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import host
-from host.graph import Conv
-from host.verify import verify
+from host.ir.graph import Conv
+from host.tools.verify import verify
 
 QONNX = [
     "cnv_w1a1.onnx.gz",

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import host
-from host import network as net
 from host.compiler import program
 from host.compiler.tile import Residence
 from host.compiler.tile_options import tilings
+from host.ir import network as net
 from host.runtime import conv2d
 from hw import isa
 from hw.config import SHIPPED, TINY
@@ -34,8 +34,8 @@ def deep_layer(rng):
 def test_slabs_that_are_still_on_the_chip_are_used_again(monkeypatch, layers, weights_stay):
     rng, reused = np.random.default_rng(layers), []
 
-    def any_tiling(machine, timeline, job, kernel):
-        offered = [tiling for _, tiling in tilings(machine, job, kernel) if tiling.outputs > 2]
+    def any_tiling(state, timeline, job, kernel):
+        offered = [tiling for _, tiling in tilings(state, job, kernel) if tiling.outputs > 2]
         wanted = [
             tiling
             for tiling in offered
@@ -81,9 +81,9 @@ def sparse_network(seed):
 def test_lines_that_lie_apart_however_they_are_held(monkeypatch, networks):
     rng, kinds = np.random.default_rng(networks), set()
 
-    def any_tiling(machine, timeline, job, kernel):
+    def any_tiling(state, timeline, job, kernel):
         offered = {}
-        for work, tiling in tilings(machine, job, kernel):
+        for work, tiling in tilings(state, job, kernel):
             kind = tiling.line_step > 1 and (tiling.residence, work.phased)
             offered.setdefault(kind, []).append(tiling)
         choices = [kind for kind in offered if kind] or [False]

@@ -10,7 +10,7 @@ from hw.config import TINY
 from hw.core import array, layouts
 from hw.core.picture import PicturePacker
 from hw.core.pixels import PixelCounter
-from hw.core.stairs import Stairs
+from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
 from sim_tests.unit.bench import receive, sender, simulate, word
 
@@ -65,7 +65,7 @@ def test_pixels_come_in_pooling_windows_and_fill_groups_across_lines():
     command = isa.Conv(
         **{"origin": 100, "left": 5, "top": 7, "last_block": 1},
         **{"last_pool_x": 2, "stride_x": 1, "jump_pool_x": 1},
-        **{"last_y": 2, "hop_y": 2, "jump_y": 2 * line - 2},
+        **{"last_y": 2, "output_stride_y": 2, "jump_y": 2 * line - 2},
     )
     block = [(100 + line * y + x, 5 + x, 7 + y, x == 2) for y in (0, 2, 4) for x in range(3)]
 
@@ -136,7 +136,7 @@ def test_the_vector_unit(maximum, relu):
 
 @pytest.mark.parametrize("digits", [1, 2, 3])
 def test_the_search_counts_the_thresholds_that_an_item_reaches(digits):
-    dut, rng = Stairs(), np.random.default_rng(digits)
+    dut, rng = ThresholdSearch(), np.random.default_rng(digits)
     table = np.sort(rng.integers(-20, 20, (4**digits, 32)), axis=0)
     items = rng.integers(-22, 22, (3, 32))
     codes = (items[:, None] >= table[1:]).sum(axis=1)
@@ -144,7 +144,7 @@ def test_the_search_counts_the_thresholds_that_an_item_reaches(digits):
     async def feed(ctx):
         ctx.set(dut.command, {"last_digit": digits - 1})
         ctx.set(dut.room, 1)
-        await sender(dut.tables, table_writes(isa.Target.STAIRS, table), 0)(ctx)
+        await sender(dut.tables, table_writes(isa.Target.THRESHOLDS, table), 0)(ctx)
         await sender(dut.items, beats(items))(ctx)
 
     async def bench(ctx):

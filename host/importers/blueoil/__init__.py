@@ -7,13 +7,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from host.errors import XnoriteError
-from host.graph import Graph
 from host.importers import limits
 from host.importers.blueoil import operators, quantisers
 from host.importers.blueoil.attributes import Attributes
 from host.importers.blueoil.schema import GraphDef
 from host.importers.problems import printable
 from host.importers.translate import Handler, Input, Operator, Source, translate
+from host.ir.graph import Graph
 
 HANDLERS: dict[str, Handler] = {**operators.HANDLERS, **quantisers.HANDLERS}
 _OUTPUT = "output"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from host.graph import Pair, Shape
 from host.importers import common, elementwise, joining, layers, shaping, tensorflow, transposed
 from host.importers.blueoil.attributes import Attributes
 from host.importers.builder import Builder
@@ -14,6 +13,7 @@ from host.importers.problems import Unsupported, choose, require
 from host.importers.tensorflow import integer
 from host.importers.translate import Handler
 from host.importers.variable import Value, constant, integers
+from host.ir.graph import Pair, Shape
 
 
 def _channel_axis(a: Attributes) -> int:

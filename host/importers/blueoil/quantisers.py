@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from host import graph as g
 from host.importers import elementwise
 from host.importers.blueoil.attributes import Attributes
 from host.importers.builder import Builder
@@ -12,6 +11,7 @@ from host.importers.elementwise import chain, clip, rounded
 from host.importers.problems import require
 from host.importers.translate import Handler
 from host.importers.variable import Value, constant, scalar
+from host.ir import graph as g
 
 
 def _calls(a: Attributes, operator: str) -> bool:

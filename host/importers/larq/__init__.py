@@ -13,13 +13,13 @@ import tflite
 from tflite.utils import BUILTIN_OPCODE2NAME
 
 from host.errors import XnoriteError
-from host.graph import Graph
 from host.importers import limits
 from host.importers.larq import binary, builtin
 from host.importers.larq.tensors import Call, Tensor, load_constant, vector
 from host.importers.problems import MALFORMED, printable, require
 from host.importers.translate import Handler, Input, Operator, Source, translate
 from host.importers.variable import Array
+from host.ir.graph import Graph
 
 _OPERATOR_KINDS = 1024
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from flatbuffers import flexbuffers
 
-from host import graph as g
 from host.importers import elementwise, layers, tensorflow
 from host.importers.builder import Builder
 from host.importers.elementwise import chain
@@ -15,6 +14,7 @@ from host.importers.layers import Window
 from host.importers.problems import Unsupported, choose, require
 from host.importers.translate import Handler
 from host.importers.variable import Array, Value, constant
+from host.ir import graph as g
 
 _WORD_BITS = 32
 _OPTION_BYTES = 4096

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import tflite
 
-from host.graph import Shape, TopK
 from host.importers import common, elementwise, joining, layers, shaping, tensorflow, transposed
 from host.importers.builder import Builder
 from host.importers.larq.tensors import Call, Tensor, vector
@@ -22,6 +21,7 @@ from host.importers.problems import Unsupported, choose, require
 from host.importers.tensorflow import integer
 from host.importers.translate import Handler
 from host.importers.variable import Value, Variable, constant, integers
+from host.ir.graph import Shape, TopK
 
 _ACTIVATION = tflite.ActivationFunctionType
 _CLAMPS = {

@@ -6,12 +6,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from host.errors import XnoriteError
-from host.graph import Graph
 from host.importers import limits
 from host.importers.problems import printable
 from host.importers.qonnx import arithmetic, quantisers, shapes, windows
 from host.importers.qonnx.attributes import Attributes, dtype_name, to_array
 from host.importers.translate import Handler, Input, Operator, Source, translate
+from host.ir.graph import Graph
 
 STANDARD: dict[str, Handler] = {
     **arithmetic.HANDLERS,

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from host import graph as g
 from host.importers import elementwise, layers, shaping
 from host.importers.builder import Builder
 from host.importers.elementwise import chain, clip, rounded
@@ -14,6 +13,7 @@ from host.importers.problems import Unsupported, choose, require
 from host.importers.qonnx.attributes import Attributes, numeric_dtype
 from host.importers.translate import Handler
 from host.importers.variable import Array, Value, Variable, constant, scalar
+from host.ir import graph as g
 
 _ROUNDINGS = {"ROUND": "half_even", **{mode.upper(): mode for mode in g.ROUNDINGS}}
 

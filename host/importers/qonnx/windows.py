@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from host.graph import Pair
 from host.importers import elementwise, joining, layers, shaping, transposed
 from host.importers.builder import Builder
 from host.importers.layers import Window
@@ -15,6 +14,7 @@ from host.importers.problems import Unsupported, choose, require
 from host.importers.qonnx.attributes import Attributes
 from host.importers.translate import Handler
 from host.importers.variable import Array, Value, Variable, constant
+from host.numerics.geometry import Pair
 
 
 def _pair(values: Sequence[int], absent: int = 1) -> Pair:

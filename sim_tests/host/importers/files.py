@@ -6,10 +6,10 @@ import tflite
 from flatbuffers import flexbuffers
 from onnx import TensorProto, helper, numpy_helper
 
-from host import evaluate
 from host.importers import read_graph
 from host.importers.blueoil.schema import GraphDef
 from host.importers.qonnx import CUSTOM
+from host.ir import evaluate
 
 
 def normal(*shape, seed=0):

@@ -6,8 +6,8 @@ TensorFlow is no dependency, so these run only where `tensorflow-cpu` is install
 import numpy as np
 import pytest
 
-from host import evaluate
 from host.importers import read_graph
+from host.ir import evaluate
 
 pytestmark = pytest.mark.long
 SHAPE = (6, 8, 4)

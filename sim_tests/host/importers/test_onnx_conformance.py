@@ -7,8 +7,9 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from host import XnoriteError, evaluate
+from host import XnoriteError
 from host.importers import onnx_graph, qonnx
+from host.ir import evaluate
 
 
 def one_sample_model(case):

@@ -10,8 +10,8 @@ from qonnx.custom_op.general.intquant import int_quant
 from qonnx.custom_op.general.multithreshold import multithreshold
 from qonnx.custom_op.general.trunc import trunc_v1, trunc_v2
 
-from host import graph as g
 from host.importers import read_graph
+from host.ir import graph as g
 from sim_tests.host.importers.files import Onnx, kinds, load, normal, output
 from sim_tests.host.importers.seeds import norm
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from host import evaluate
-from host import graph as g
 from host.importers import read_graph
+from host.ir import evaluate
+from host.ir import graph as g
 
 
 def imported(path):

@@ -1,0 +1,1 @@
+"""Private: the classes and functions that `host` exports."""

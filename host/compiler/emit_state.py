@@ -1,0 +1,130 @@
+"""The compiler's picture of the accelerator while it emits a launch: what lies where."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.compiler.builder import Access, CommandBuilder, Hazards, Table
+from host.compiler.jobs import Arithmetic
+from host.target.layout import Box, Form, Loop, Placed, TensorLayout
+from host.target.limits import INT32
+from hw import isa
+
+
+class EmitState:
+    def __init__(
+        self, builder: CommandBuilder, samples: int, places: dict[TensorLayout, Placed]
+    ) -> None:
+        self.builder, self.config = builder, builder.config
+        self.samples, self.places = samples, places
+        self.taps = Table(builder, self.config.tap_words, aligned=False)
+        self._coefficients = Table(builder, isa.COEFFICIENT_SLOTS, aligned=False)
+        self._thresholds = Table(builder, isa.THRESHOLD_ENTRIES, aligned=True)
+        self._features = Hazards(self.config.feature_words)
+        self._maps: dict[TensorLayout, Hazards] = {}
+        self.cursor = 0
+        """The feature buffer is used in a circle; this is where the next thing goes."""
+
+    def fork(self, layouts: Iterable[TensorLayout]) -> EmitState:
+        """A copy in this state, on which to try out commands that touch only `layouts`."""
+        twin = copy.copy(self)
+        twin._maps = {layout: self._maps[layout] for layout in layouts if layout in self._maps}
+        replaced = {id(self.builder): self.builder.sequel(), id(self.places): self.places}
+        return copy.deepcopy(twin, replaced)
+
+    def claim(self, qwords: int) -> int:
+        start, self.cursor = self.cursor, self.cursor + qwords
+        return start
+
+    def features(self, starts: NDArray[Any], qwords: int, writes: bool) -> Access:
+        return self._features.access(starts[:, None] + np.arange(qwords, dtype=np.int64), writes)
+
+    def lines(self, layout: TensorLayout, blocks: range, lines: range, writes: bool) -> Access:
+        """An access to whole lines of a tensor, counted through all its images."""
+        placed, starts = self.places[layout], np.array(blocks, np.int64)
+        if placed.on_chip:
+            first = placed.address + lines.start * placed.line
+            return self.features(first + starts * placed.plane, len(lines) * placed.line, writes)
+        height = self.samples * layout.height
+        if layout not in self._maps:
+            self._maps[layout] = Hazards(layout.blocks(self.config.num_pe) * height)
+        cells = starts[:, None] * height + np.array(lines, np.int64)
+        return self._maps[layout].access(cells, writes)
+
+    def store(
+        self, layout: TensorLayout, blocks: range, box: Box, reads: list[Access], **fields: int
+    ) -> None:
+        placed = self.places[layout]
+        self.builder.store(
+            placed.start(blocks.start, box),
+            layout.unit,
+            [*placed.loops(box), Loop(len(blocks), placed.plane)],
+            [self.lines(layout, blocks, box.flat_lines(layout.height), True), *reads],
+            on_chip=placed.on_chip,
+            **fields,
+        )
+
+    def store_vector(
+        self,
+        layout: TensorLayout,
+        block: int,
+        box: Box,
+        work: Arithmetic,
+        terms: int,
+        from_array: bool,
+    ) -> None:
+        """Its operands must be loaded after this, or a long list of them would hold it back."""
+        num_pe = self.config.num_pe
+
+        def lanes(values: NDArray[Any]) -> bytes:
+            own = np.clip(values[..., block * num_pe : (block + 1) * num_pe], *INT32)
+            padded = np.zeros((*own.shape[:-1], isa.QWORD_LANES), "<i4")
+            padded[..., : own.shape[-1]] = own
+            return padded.tobytes()
+
+        parts = {isa.Target.MULTIPLIERS: work.multipliers, isa.Target.BIASES: work.bias}
+        slot, reading = self._coefficients.hold(1, {k: lanes(v) for k, v in parts.items()})
+        reads, search = [reading], {}
+        if work.thresholds is not None:
+            # The search never looks at entry 0.
+            table = bytes(4 * isa.QWORD_LANES) + lanes(work.thresholds.T)
+            start, reading = self._thresholds.hold(4**layout.digits, {isa.Target.THRESHOLDS: table})
+            reads.append(reading)
+            search = {"thresholds": start, "last_digit": layout.digits - 1}
+        self.store(
+            layout,
+            range(block, block + 1),
+            box,
+            reads,
+            source=isa.Source.VECTOR if layout.form is Form.WIDE else isa.Source.DIGITS,
+            last_item=box.pixels - 1,
+            last_term=terms - 1,
+            from_array=from_array,
+            first_shift=work.shifts[0],
+            other_shift=work.shifts[1],
+            maximum=work.maximum,
+            relu=work.relu,
+            slot=slot,
+            **search,
+        )
+
+    def load_operands(
+        self,
+        layouts: tuple[TensorLayout, ...],
+        block: int,
+        box: Box,
+        window: tuple[int, int] = (1, 1),
+    ) -> None:
+        """For each pixel of `box`: its window, in each of one or two tensors of the same shape."""
+        first, last = self.places[layouts[0]], self.places[layouts[-1]]
+        unit, lines = first.layout.unit, box.flat_lines(first.layout.height)
+        lines = range(lines.start, lines.stop + window[0] - 1)
+        loops = [Loop(window[1], unit), Loop(window[0], first.line)]
+        loops += [Loop(len(layouts), last.address - first.address), *first.loops(box)]
+        reads = [self.lines(layout, range(block, block + 1), lines, False) for layout in layouts]
+        self.builder.load(isa.Target.OPERANDS, first.start(block, box), unit, loops, reads)

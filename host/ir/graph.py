@@ -1,0 +1,275 @@
+"""The float network that every importer produces. `host.ir.evaluate` gives it its meaning.
+
+Shapes are those of one sample. Every tensor is a float map (H, W, C), and a vector is (1, 1, C).
+The two exceptions are the graph's input and output, which have the model's own axes and dtype:
+only the first node reads the input, only the last makes the output, and both are a `Permute`.
+
+There is no quantiser node. A weight quantiser has been applied, so weights are float values on a
+grid. An activation quantiser is spelled out in `Elementwise` steps, in the order in which its
+framework computes them, because ties depend on that order. QONNX's Quant, for one, is
+div, (add), `Clip`, `Round`, (add), mul. The steps of one layer of the model share its name.
+
+Fields hold only numbers, strings, tuples and arrays, so that a node can be stored in a file.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from host.numerics.geometry import Pair, Sides
+
+Shape = tuple[int, ...]
+RANK = 8
+TENSOR_VALUES = 1 << 28
+"""The most axes and values that a file may ask of one tensor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    """The model's layer."""
+    inputs: tuple[str, ...]
+    output: str
+
+
+@dataclass(frozen=True, eq=False)
+class Permute(Node):
+    """Reshapes to `split`, transposes by `axes`, reshapes to `shape` and converts to `dtype`."""
+
+    split: Shape
+    axes: tuple[int, ...]
+    shape: Shape
+    dtype: str = "float32"
+    """An integer dtype occurs only at the output, and its values are whole and in range."""
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Node):
+    """A convolution. A dense layer after a flatten is one whose kernel covers the whole map."""
+
+    weights: NDArray[Any]
+    """float32 OHWI, I being per group."""
+    bias: NDArray[Any] | None = None
+    """float32 [O]"""
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Sides = (0, 0, 0, 0)
+    pad_value: float = 0.0
+    groups: int = 1
+    dense: bool = False
+    """Whether the model calls it a dense layer. It changes nothing but the report."""
+    macs: int | None = None
+    """The model's own count, where the weights hold zeros that the importer added."""
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Node):
+    """Base of the functions of one value.
+
+    Their arrays are float32 and broadcast against (H, W, C). They have three axes, and an axis
+    along which all values are equal has length 1.
+    """
+
+    @property
+    def per_channel(self) -> bool:
+        """Whether it is the same function at every pixel."""
+        return all(getattr(value, "shape", ())[:2] in ((), (1, 1)) for value in vars(self).values())
+
+    @property
+    def monotonic(self) -> bool:
+        """Whether it never rises or never falls; the direction may differ between channels."""
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic(Elementwise):
+    """x `operator` `constant`, for add, mul, div, max or min. A divisor is never 0."""
+
+    operator: str
+    constant: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class BatchNorm(Elementwise):
+    """(x - mean) / sqrt(variance + epsilon) * gamma + beta, with every array (1, 1, C or 1)."""
+
+    gamma: NDArray[Any]
+    beta: NDArray[Any]
+    mean: NDArray[Any]
+    variance: NDArray[Any]
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Elementwise):
+    """Either bound may be infinite: a ReLU is 0.0 to inf."""
+
+    low: float
+    high: float
+
+
+ROUNDINGS = ("half_even", "half_away", "half_up", "half_down", "up", "down", "ceil", "floor")
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Elementwise):
+    """To a whole number, by one of `ROUNDINGS`. Up is away from zero, and down towards it.
+
+    `half_away` is C's round. `half_up` is QONNX's: it adds a half first, so 0.49999997 gives 1.
+    """
+
+    mode: str
+
+
+@dataclass(frozen=True, eq=False)
+class Sign(Elementwise):
+    """-1 below zero, +1 above, and `at_zero` (-1, 0 or 1) at 0.0 and -0.0."""
+
+    at_zero: int
+
+
+@dataclass(frozen=True, eq=False)
+class MultiThreshold(Elementwise):
+    """The number of t in `thresholds[0, 0, c]` with x >= t."""
+
+    thresholds: NDArray[Any]
+    """float32 (1, 1, C or 1, steps), each row ascending."""
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyRelu(Elementwise):
+    """x * `slope` below zero, else x."""
+
+    slope: NDArray[Any]
+
+    @property
+    def monotonic(self) -> bool:
+        return bool((self.slope >= 0).all())
+
+
+RISING_FUNCTIONS = ("tanh", "sigmoid", "exp")
+OTHER_FUNCTIONS = ("abs", "sqrt", "log", "reciprocal")
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Elementwise):
+    function: str
+    """One of `RISING_FUNCTIONS` or `OTHER_FUNCTIONS`."""
+
+    @property
+    def monotonic(self) -> bool:
+        return self.function in RISING_FUNCTIONS
+
+
+@dataclass(frozen=True, eq=False)
+class Combine(Node):
+    """a `operator` b of two tensors, for add, sub, mul, div, max or min. Axes of 1 broadcast."""
+
+    operator: str
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Node):
+    """The max, sum or mean of the part of each window inside the map, which is never empty.
+
+    A global pool is one whose window is the map.
+    """
+
+    mode: str
+    window: Pair
+    stride: Pair
+    padding: Sides = (0, 0, 0, 0)
+    count_padding: bool = False
+    """Whether a mean divides by the whole window, and not by the part inside."""
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Node):
+    axis: int = 2
+    """Of (H, W, C)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Node):
+    """Output channel c is input channel `channels[c]`: a split, a shuffle or a repeat."""
+
+    channels: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class SpaceToDepth(Node):
+    """out[y][x][(dy * bw + dx) * C + c] = in[y * bh + dy][x * bw + dx][c], for a block (bh, bw).
+
+    A block the size of the map flattens it, in H, W, C order.
+    """
+
+    block: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class DepthToSpace(Node):
+    """The inverse of `SpaceToDepth`."""
+
+    block: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class Upsample(Node):
+    """out[y][x] = in[y // fh][x // fw], for a factor (fh, fw)."""
+
+    factor: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Node):
+    """Padding that could not become part of a `Conv`."""
+
+    padding: Sides
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Node):
+    """Any other rearrangement: out[y][x][c] = in.flat[indices[y][x][c]]."""
+
+    indices: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Node):
+    """Along the channels."""
+
+    log: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class TopK(Node):
+    """The indices of the `k` largest channels, largest first; of equals, the lowest index first."""
+
+    k: int
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    input: str
+    output: str
+    shapes: dict[str, Shape]
+    nodes: tuple[Node, ...]
+    """Each comes after those that make its inputs, and the output depends on all of them."""
+    input_dtype: str = "float32"
+    """Or int8 or uint8, for a model that takes raw integers."""
+    input_quantisation: tuple[float, int] | None = None
+    """The scale and zero point of raw integers, where the model gives them. The nodes already
+    apply them; they serve to turn pixels into the model's input."""
+
+    def macs(self, node: Node) -> int:
+        """The node's multiply-accumulates for one sample."""
+        if not isinstance(node, Conv):
+            return 0
+        if node.macs is not None:
+            return node.macs
+        height, width, _ = self.shapes[node.output]
+        return height * width * int(node.weights.size)

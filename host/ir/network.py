@@ -1,0 +1,191 @@
+"""The integer network: what every device runs, bit for bit.
+
+Lowering turns a float `host.ir.graph` into this. `host.ir.reference` gives it its meaning in NumPy,
+and `host.compiler` turns its accelerator operations into commands.
+
+Every tensor that an accelerator operation touches is an integer map of shape (H, W, C); a vector
+is (1, 1, C). A tensor is *narrow* if its bounds span at most 256 values, and else *wide*.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from host.numerics.geometry import Pair, Sides
+
+NARROW_SPAN = 255
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    """Of one sample."""
+    bounds: tuple[int, int] | None = None
+    """The least and greatest value, within int32, for any input. None for a float tensor."""
+
+    @property
+    def narrow(self) -> bool:
+        return self.bounds is not None and self.bounds[1] - self.bounds[0] <= NARROW_SPAN
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    KIND: ClassVar[str]
+    """The report's `op`."""
+
+    name: str
+    """The model's layer. Operations with one name share a row of the report."""
+    inputs: tuple[str, ...]
+    output: str
+
+    @property
+    def kind(self) -> str:
+        return self.KIND
+
+
+@dataclass(frozen=True, eq=False)
+class HostOp(Op):
+    """Base of all that runs on the host. Every other operation runs on the accelerator."""
+
+    macs: int
+    """Useful multiply-accumulates for one sample."""
+    why: str
+    """Why it is on the host."""
+    fix: str
+    """What would move it to the accelerator; empty if there is nothing to gain."""
+
+    def compute(self, *inputs: NDArray[Any]) -> NDArray[Any]:
+        """Takes and returns arrays with the samples on the first axis."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Op):
+    """Exact sums of a narrow input. The input stays narrow with `pad_value` among its values."""
+
+    KIND = "conv"
+
+    weights: NDArray[Any]
+    """OHWI integers within -255..255, I being per group."""
+    macs: int
+    """The model's useful multiply-accumulates for one sample; 0 if the model has no such layer."""
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Sides = (0, 0, 0, 0)
+    pad_value: int = 0
+    groups: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Threshold(Op):
+    """`base` + the number of t in `table[c]` with x >= t, or with x <= t where `falling[c]`.
+
+    So ±1 is base -1 with the same threshold twice, and any monotonic staircase can be written.
+    """
+
+    KIND = "threshold"
+
+    table: NDArray[Any]
+    """int64 [C][n], n <= 255, each row ascending. Entries may lie outside the input's bounds."""
+    falling: NDArray[Any]
+    """bool [C]"""
+    base: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Op):
+    """`bias[c]` + the sum over one or two inputs of (x * `multipliers[i][c]`) >> `shifts[i]`.
+
+    The shift rounds down. The result must lie in int32, before the ReLU too.
+    """
+
+    KIND = "scale"
+
+    multipliers: NDArray[Any]
+    """int64 [inputs][C], signed 24-bit."""
+    shifts: tuple[int, ...]
+    """0..31 for each input."""
+    bias: NDArray[Any]
+    """int64 [C], within int32."""
+    relu: bool = False
+
+
+MEAN_SHIFT = 22
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Op):
+    """Reduces the part of each window that lies inside the map, which is never empty.
+
+    `max` and `sum` are exact. `mean` is for fixed point: with n values inside, it adds up
+    (x * (2 ** MEAN_SHIFT // n)) >> MEAN_SHIFT.
+    """
+
+    mode: str
+    window: Pair
+    stride: Pair
+    padding: Sides = (0, 0, 0, 0)
+
+    @property
+    def kind(self) -> str:
+        return f"{self.mode}_pool"
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Op):
+    """Joins any number of inputs along the channels."""
+
+    KIND = "concat"
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Op):
+    """Output channel c is input channel `channels[c]`: a split, a shuffle or a repeat."""
+
+    KIND = "select"
+
+    channels: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class SpaceToDepth(Op):
+    """out[y][x][(dy * bw + dx) * C + c] = in[y * bh + dy][x * bw + dx][c], for a block (bh, bw).
+
+    A block the size of the map flattens it, in H, W, C order.
+    """
+
+    KIND = "space_to_depth"
+
+    block: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class DepthToSpace(Op):
+    """The inverse of `SpaceToDepth`."""
+
+    KIND = "depth_to_space"
+
+    block: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class Upsample(Op):
+    """out[y][x] = in[y // fh][x // fw], for a factor (fh, fw)."""
+
+    KIND = "upsample"
+
+    factor: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`input` and `output` are in the model's own axis order; host operations rearrange them."""
+
+    input: str
+    output: str
+    tensors: dict[str, Tensor]
+    ops: tuple[Op, ...]
+    """Each comes after those that make its inputs."""

@@ -1,0 +1,168 @@
+"""The meaning of `host.ir.network` in plain NumPy: the specification that every device must equal.
+
+It shares no logic with the compiler. Arrays have the samples on their first axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.ir import network as net
+
+Array = NDArray[Any]
+
+_WORKING_VALUES = 1 << 20
+"""Roughly the size of the largest temporary array."""
+_FLOAT32_EXACT = 1 << 24
+
+
+def run(network: net.Network, x: Array, keep: bool = False) -> dict[str, Array]:
+    """The output by its name, or with `keep` every tensor."""
+    largest = max(math.prod(tensor.shape) for tensor in network.tensors.values())
+    step = max(1, _WORKING_VALUES // largest)
+    parts = [_run_part(network, x[i : i + step], keep) for i in range(0, len(x), step)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def apply(op: net.Op, tensors: Mapping[str, net.Tensor], *inputs: Array) -> Array:
+    """One operation. Those of the accelerator give int32."""
+    if isinstance(op, net.HostOp):
+        return op.compute(*inputs)
+    return _MEANINGS[type(op)](op, *inputs).astype(np.int32, copy=False)
+
+
+def _run_part(network: net.Network, x: Array, keep: bool) -> dict[str, Array]:
+    last_reader = {name: op for op in network.ops for name in op.inputs}
+    values = {network.input: x}
+    for op in network.ops:
+        values[op.output] = apply(op, network.tensors, *(values[name] for name in op.inputs))
+        for name in set(op.inputs) - {network.output}:
+            if last_reader[name] is op and not keep:
+                del values[name]
+    return values if keep else {network.output: values[network.output]}
+
+
+def _pad(x: Array, padding: net.Sides, value: int) -> Array:
+    top, bottom, left, right = padding
+    return np.pad(x, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=value)
+
+
+def _taps(
+    x: Array, window: net.Pair, stride: net.Pair, dilation: net.Pair = (1, 1)
+) -> Iterator[Array]:
+    """For each place in the window, the map of what every output sees there."""
+    spare_y = x.shape[1] - (window[0] - 1) * dilation[0]
+    spare_x = x.shape[2] - (window[1] - 1) * dilation[1]
+    for top in range(0, window[0] * dilation[0], dilation[0]):
+        for left in range(0, window[1] * dilation[1], dilation[1]):
+            yield x[:, top : top + spare_y : stride[0], left : left + spare_x : stride[1]]
+
+
+def _conv(op: net.Conv, x: Array) -> Array:
+    outputs, kernel_height, kernel_width, _ = op.weights.shape
+    padded = _pad(x.astype(np.int32, copy=False), op.padding, op.pad_value)
+    rows = op.weights.reshape(op.groups, outputs // op.groups, -1)
+
+    # Floats are far quicker than integers, and exact while no partial sum can outgrow them.
+    largest_input = max(-int(padded.min()), int(padded.max()))
+    largest_sum = largest_input * int(np.abs(rows.astype(np.int64)).sum(axis=2).max())
+    exact = np.float32 if largest_sum < _FLOAT32_EXACT else np.float64
+    columns = rows.astype(exact).transpose(0, 2, 1)
+
+    taps = list(_taps(padded.astype(exact), (kernel_height, kernel_width), op.stride, op.dilation))
+    samples, height, width, channels = taps[0].shape
+    y = np.empty((samples, height, width, outputs), np.int32)
+    lines = max(1, _WORKING_VALUES // (width * len(taps) * channels))
+    together = max(1, lines // height)
+    for first in range(0, samples, together):
+        for top in range(0, height, lines):
+            part = np.s_[first : first + together, top : top + lines]
+            patches = np.stack([tap[part] for tap in taps], axis=3)
+            patches = patches.reshape(-1, len(taps), op.groups, channels // op.groups)
+            patches = patches.transpose(2, 0, 1, 3).reshape(op.groups, len(patches), -1)
+            y[part] = (patches @ columns).transpose(1, 0, 2).reshape(y[part].shape)
+    return y
+
+
+def _threshold(op: net.Threshold, x: Array) -> Array:
+    steps = op.table.shape[1]
+    if steps <= 8:
+        count = np.zeros(x.shape, np.uint8)
+        for threshold in op.table.T:
+            # x <= t is the opposite of x >= t + 1.
+            count += (x >= threshold + op.falling) != op.falling
+    else:
+        count = np.empty(x.shape, np.uint8)
+        for c, row in enumerate(op.table):
+            if op.falling[c]:
+                count[..., c] = steps - np.searchsorted(row, x[..., c], "left")
+            else:
+                count[..., c] = np.searchsorted(row, x[..., c], "right")
+    return count.astype(np.int32) + op.base
+
+
+def _scale(op: net.Scale, *inputs: Array) -> Array:
+    y = op.bias
+    for x, multipliers, shift in zip(inputs, op.multipliers, op.shifts):
+        y = y + (x.astype(np.int64) * multipliers >> shift)
+    return np.maximum(y, 0) if op.relu else y
+
+
+def _pool(op: net.Pool, x: Array) -> Array:
+    def taps(of: Array, outside: int) -> Iterator[Array]:
+        return _taps(_pad(of, op.padding, outside), op.window, op.stride)
+
+    if op.mode == "max":
+        first, *others = taps(x.astype(np.int32, copy=False), np.iinfo(np.int32).min)
+        y = first.copy()
+        for tap in others:
+            np.maximum(y, tap, out=y)
+        return y
+    values = taps(x.astype(np.int64), 0)
+    if op.mode == "mean":
+        inside = sum(taps(np.ones((1, *x.shape[1:3], 1), np.int64), 0))
+        share = (1 << net.MEAN_SHIFT) // inside
+        values = (tap * share >> net.MEAN_SHIFT for tap in values)
+    return np.asarray(sum(values))
+
+
+def _concat(op: net.Concat, *inputs: Array) -> Array:
+    return np.concatenate(inputs, axis=3)
+
+
+def _select(op: net.Select, x: Array) -> Array:
+    return x[..., op.channels]
+
+
+def _space_to_depth(op: net.SpaceToDepth, x: Array) -> Array:
+    (n, h, w, c), (bh, bw) = x.shape, op.block
+    blocks = x.reshape(n, h // bh, bh, w // bw, bw, c)
+    return blocks.swapaxes(2, 3).reshape(n, h // bh, w // bw, bh * bw * c)
+
+
+def _depth_to_space(op: net.DepthToSpace, x: Array) -> Array:
+    (n, h, w, c), (bh, bw) = x.shape, op.block
+    blocks = x.reshape(n, h, w, bh, bw, c // (bh * bw))
+    return blocks.swapaxes(2, 3).reshape(n, h * bh, w * bw, -1)
+
+
+def _upsample(op: net.Upsample, x: Array) -> Array:
+    return x.repeat(op.factor[0], axis=1).repeat(op.factor[1], axis=2)
+
+
+_MEANINGS: dict[type[net.Op], Callable[..., Array]] = {
+    net.Conv: _conv,
+    net.Threshold: _threshold,
+    net.Scale: _scale,
+    net.Pool: _pool,
+    net.Concat: _concat,
+    net.Select: _select,
+    net.SpaceToDepth: _space_to_depth,
+    net.DepthToSpace: _depth_to_space,
+    net.Upsample: _upsample,
+}

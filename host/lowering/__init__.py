@@ -1,0 +1,101 @@
+"""Folds a float `host.ir.graph` into an integer `host.ir.network`. Private to the package.
+
+Each tensor of the graph becomes a `Value`: an integer tensor, a scale for each channel, and the
+elementwise steps that are still to be done. A layer that needs its input in some form asks
+`lower` for it, and only then do the steps become thresholds, fixed point or work for the host.
+Nothing here looks at a name: a layer is quantised if its numbers are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from host.ir import network as net
+from host.ir.graph import Graph
+from host.ir.host_ops import Layer
+from host.ir.signature import Signature
+from host.lowering import layers, lower, reorder, source
+from host.lowering.analysis import GraphAnalysis
+from host.lowering.steps import Steps, arithmetic
+from host.lowering.values import Builder, Value
+
+__all__ = ["Lowered", "lower_graph"]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    network: net.Network
+    checkpoints: tuple[Value, ...]
+    """How to read tensors of the graph from those of the network."""
+    normalise: Steps
+    """What comes between the graph's first node and the rest."""
+    probed: bool
+    """Whether any range rests on the size of the input."""
+
+
+def lower_graph(graph: Graph, signature: Signature, pixels: bool, gain: float = 1.0) -> Lowered:
+    """`gain` makes room in fixed point for an input that much larger than normalised pixels."""
+    normalise = source.normalisation(graph, signature)
+    b = Builder(
+        GraphAnalysis(reorder.steps_first(graph), (*normalise, arithmetic("mul", gain)), pixels)
+    )
+    values: dict[str, Value] = {}
+    last_reader = {name: node for node in b.analysis.graph.nodes for name in node.inputs}
+    for node in b.analysis.graph.nodes:
+        b.layer = node.name
+        with np.errstate(all="ignore"):
+            if values:
+                value = layers.fold(b, node, [values[name] for name in node.inputs])
+            else:
+                value = source.start(b, signature, normalise)
+            value = replace(value, source_tensor=node.output)
+            if b.analysis.readers[node.output] > 1:
+                value = lower.shared(b, value)
+        if not value.steps or value.steps[-1] is not node:
+            b.checkpoints.append(value)
+        values = {name: kept for name, kept in values.items() if last_reader[name] is not node}
+        values[node.output] = value
+
+    network = _assemble(b, values[graph.output].tensor)
+    checkpoints = tuple(
+        value
+        for value in b.checkpoints
+        if len(value.terms) == 1 and value.tensor in network.tensors and value.source_tensor
+    )
+    return Lowered(network, checkpoints, normalise if pixels else (), bool(b.analysis.peaks))
+
+
+def _assemble(b: Builder, output: str) -> net.Network:
+    needed = {output}
+    for op in reversed(b.producers.values()):
+        if op.output in needed:
+            needed.update(op.inputs)
+    ops = [op for op in b.producers.values() if op.output in needed]
+    tensors = {name: tensor for name, tensor in b.tensors.items() if name in needed}
+    return net.Network(source.INPUT, output, tensors, _name_rows(_count_macs(b, ops)))
+
+
+def _count_macs(b: Builder, ops: list[net.Op]) -> list[net.Op]:
+    """Gives each layer's MACs to one of its parts."""
+    parts = {b.conv_nodes[op.output]: op for op in ops if op.output in b.conv_nodes}
+    macs = {
+        op: b.analysis.graph.macs(node) for node, op in parts.items() if node in b.analysis.grids
+    }
+    return [replace(op, macs=macs[op]) if op in macs else op for op in ops]
+
+
+def _name_rows(ops: list[net.Op]) -> tuple[net.Op, ...]:
+    """A row of the report is in one place, so the lesser part of a layer in both gets its own."""
+    accelerated = {op.name for op in ops if not isinstance(op, net.HostOp)}
+    hosted = {op.name for op in ops if isinstance(op, Layer)}
+
+    def named(op: net.Op) -> net.Op:
+        if isinstance(op, net.HostOp):
+            lesser, place = op.name in accelerated - hosted, "host"
+        else:
+            lesser, place = op.name in hosted, "accelerator"
+        return replace(op, name=f"{op.name} ({place})") if lesser else op
+
+    return tuple(map(named, ops))

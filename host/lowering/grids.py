@@ -1,0 +1,68 @@
+"""Finds the integers behind float values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.target.limits import MAX_WEIGHT
+
+Array = NDArray[Any]
+
+WEIGHT_TOLERANCE = 4e-7
+"""Of a channel's largest weight. Quantising and folding in a batch norm each round in float32."""
+_RATIO_TOLERANCE = 1e-13
+_SAMPLE = 16
+
+
+class QuantisedWeights(NamedTuple):
+    """The weights are `values[o] * scale[o]`, with the smallest whole numbers that will do."""
+
+    values: Array
+    scale: Array
+
+
+def of_weights(weights: Array) -> QuantisedWeights | None:
+    """Each output channel's weights as multiples of one unit, if they have 8 bits or fewer."""
+    rows = weights.reshape(len(weights), -1)
+    largest = np.abs(rows).max(axis=1).astype(np.float64)
+    unit = _units(rows, largest, WEIGHT_TOLERANCE * largest)
+    if unit is None:
+        return None
+    whole = np.rint(rows / unit[:, None]).astype(np.int16)
+    # A weight of one unit was never rounded, so ties come out right with it as the unit.
+    least = np.where(whole == 0, np.inf, np.abs(rows)).min(axis=1)
+    unit = np.where(np.rint(least / unit) == 1, least, unit)
+    # Zeros would cost the whole layer another plane of weights.
+    whole[largest == 0], unit[largest == 0] = 1, 0
+    return QuantisedWeights(whole.reshape(weights.shape), unit)
+
+
+def of_scales(rows: Array) -> QuantisedWeights | None:
+    """The same for the scales of the terms of a sum, whose ratios must be exact. Whole floats."""
+    sizes = np.abs(rows)
+    least = np.where(sizes == 0, sizes.max(axis=1, keepdims=True), sizes).min(axis=1)
+    unit = _units(rows, least, _RATIO_TOLERANCE * sizes.max(axis=1))
+    return None if unit is None else QuantisedWeights(np.rint(rows / unit[:, None]), unit)
+
+
+def _units(rows: Array, pivot: Array, tolerance: Array) -> Array | None:
+    """For each row, the largest `pivot / n` of which it holds only multiples."""
+    if not np.isfinite(tolerance).all():
+        return None
+    unit = np.ones(len(rows))
+    pending = np.flatnonzero(pivot > 0)
+    for parts in range(1, MAX_WEIGHT + 1):
+        if len(pending) == 0:
+            break
+        unit[pending] = pivot[pending] / parts
+        fitting = pending
+        for columns in (slice(_SAMPLE), slice(None)):  # The sample rules out most rows cheaply.
+            values, step = rows[fitting, columns], unit[fitting, None]
+            error = np.abs(values - np.rint(values / step) * step)
+            fitting = fitting[(error <= tolerance[fitting, None]).all(axis=1)]
+        if len(fitting):
+            pending = np.setdiff1d(pending, fitting, assume_unique=True)
+    return None if len(pending) else unit

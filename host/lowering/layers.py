@@ -1,0 +1,81 @@
+"""Decides where each node of the graph runs, and folds it there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from host.ir import graph as g
+from host.ir import network as net
+from host.lowering import conv, fixed, lower, moves, pool
+from host.lowering.values import Addition, Builder, HostFallback, Value
+
+
+def fold(b: Builder, node: g.Node, inputs: list[Value]) -> Value:
+    try:
+        if isinstance(node, g.Elementwise):
+            return _elementwise(b, node, inputs[0])
+        if isinstance(node, g.Permute):
+            raise HostFallback("it lays the output out as the model gives it")
+        if type(node) not in _RULES:
+            raise HostFallback("the accelerator has no such operation; it costs no MACs")
+        if not isinstance(node, g.Conv) and all(map(b.on_host, inputs)):
+            _check_worth_sending(b, node, inputs)
+        return _RULES[type(node)](b, node, *inputs)
+    except HostFallback as reason:
+        return lower.on_host(b, node, inputs, reason)
+
+
+def _check_worth_sending(b: Builder, node: g.Node, inputs: list[Value]) -> None:
+    if node.output not in b.analysis.wanted:
+        raise HostFallback("its input is on the host, and no quantised layer takes its result")
+    if not all(lower.is_quantised(b, value) for value in inputs):
+        raise HostFallback("its input is float, and on the host", "quantise the layer before it")
+
+
+def _elementwise(b: Builder, node: g.Elementwise, value: Value) -> Value:
+    if node.per_channel or b.is_float(value):
+        return replace(value, steps=(*value.steps, node))
+    raise HostFallback(
+        "its constants differ from pixel to pixel", "use one constant for each channel"
+    )
+
+
+def _combine(b: Builder, node: g.Combine, *values: Value) -> Value:
+    if node.operator not in ("add", "sub"):
+        raise HostFallback(
+            f"the accelerator adds and subtracts tensors, but has no {node.operator}"
+        )
+    height, width, channels = b.analysis.graph.shapes[node.output]
+    parts = []
+    for value in values:
+        value = lower.linear(b, value)
+        down, across, depth = b.shape(value)
+        if depth != channels:
+            raise HostFallback("it spreads one channel over many", "add tensors of equal channels")
+        if (down, across) != (height, width):
+            factor = (height // down, width // across)
+            value = value.moved_to(b.accelerate(net.Upsample, [value.tensor], factor))
+        parts.append(value)
+    total = fixed.add(b, parts[0], parts[1].affine(-1 if node.operator == "sub" else 1), node.name)
+    addends = [lower.quantised(b, value) for value in values]
+    if all(
+        each.float32_exact and each.tensor == part.tensor and b.narrow(each)
+        for each, part in zip(addends, parts)
+    ):
+        b.additions.append(Addition(total.terms, node.operator, addends))
+    return total
+
+
+_RULES: dict[type[g.Node], Callable[..., Value]] = {
+    g.Conv: conv.fold,
+    g.Pad: conv.pad,
+    g.Pool: pool.fold,
+    g.Combine: _combine,
+    g.Concat: moves.concat,
+    g.Select: moves.select,
+    g.SpaceToDepth: moves.space_to_depth,
+    g.DepthToSpace: moves.depth_to_space,
+    g.Upsample: moves.upsample,
+    g.Gather: moves.irregular,
+}

@@ -1,0 +1,1 @@
+"""Private: convolution arithmetic and geometry, which need NumPy alone."""

@@ -1,0 +1,1 @@
+"""Private: what the compiler and the runtime both know of the accelerator."""

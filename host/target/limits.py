@@ -1,0 +1,75 @@
+"""What the accelerator cannot do, whatever the tiling."""
+
+from __future__ import annotations
+
+from host.ir import network as net
+from hw import isa
+
+MAX_SIDE = 1 << isa.LOOP_BITS
+MAX_STRIDE = (1 << isa.Conv.widths()["stride_x"]) - 1
+MAX_PADDED_WINDOW = 1 << isa.Tap.widths()["dx"]
+MAX_WEIGHT = 255
+INT32 = (-(1 << 31), (1 << 31) - 1)
+
+
+def why_unsupported(op: net.Op, tensors: dict[str, net.Tensor]) -> str | None:
+    """Why the accelerator cannot run `op`, or None. `tensors` holds its inputs and its output."""
+    inputs, output = [tensors[name] for name in op.inputs], tensors[op.output]
+    for tensor in (*inputs, output):
+        if tensor.bounds is None or len(tensor.shape) != 3:
+            return "it works on something other than a map of integers"
+        if tensor.bounds[0] < INT32[0] or tensor.bounds[1] > INT32[1]:
+            return f"its values could reach {max(map(abs, tensor.bounds)):,}, beyond 32 bits"
+        if max(tensor.shape[:2]) > MAX_SIDE:
+            return f"its {tensor.shape[0]}x{tensor.shape[1]} map has a side over {MAX_SIDE}"
+    if isinstance(op, net.Conv):
+        return _why_conv_unsupported(op, inputs[0], output)
+    if isinstance(op, net.Threshold) and op.table.shape[1] >= isa.THRESHOLD_ENTRIES:
+        return f"it has {op.table.shape[1]} thresholds, more than {isa.THRESHOLD_ENTRIES - 1}"
+    if isinstance(op, net.Threshold) and max(map(abs, inputs[0].bounds or ())) >= INT32[1]:
+        return "its input fills 32 bits, which leaves no threshold that is never reached"
+    if isinstance(op, net.Pool) and inputs[0].narrow:
+        return _why_window_unsupported(op.window, op.stride, op.padding, output)
+    if not output.narrow and not _moves_whole_blocks(op, inputs, output):
+        return f"it moves values wider than 8 bits in parts of {isa.QWORD_LANES}-channel blocks"
+    return None
+
+
+def _why_conv_unsupported(op: net.Conv, source: net.Tensor, output: net.Tensor) -> str | None:
+    assert source.bounds is not None
+    values = (*source.bounds, op.pad_value) if any(op.padding) else source.bounds
+    if max(values) - min(values) > net.NARROW_SPAN:
+        return f"its input spans {min(values)}..{max(values)}, more than 8 bits"
+    if max(int(op.weights.max()), -int(op.weights.min())) > MAX_WEIGHT:
+        return f"its weights leave -{MAX_WEIGHT}..{MAX_WEIGHT}"
+    height, width = ((k - 1) * d + 1 for k, d in zip(op.weights.shape[1:3], op.dilation))
+    return _why_window_unsupported((height, width), op.stride, op.padding, output)
+
+
+def _why_window_unsupported(
+    window: net.Pair, stride: net.Pair, padding: net.Sides, output: net.Tensor
+) -> str | None:
+    if any(step > MAX_STRIDE and size > 1 for step, size in zip(stride, output.shape)):
+        return f"its stride is over {MAX_STRIDE}"
+    if any(padding) and max(window) > MAX_PADDED_WINDOW:
+        return f"its padded window has a side over {MAX_PADDED_WINDOW}"
+    if max(padding) >= MAX_SIDE:
+        return f"its padding is {MAX_SIDE} or more"
+    return None
+
+
+def _moves_whole_blocks(op: net.Op, inputs: list[net.Tensor], output: net.Tensor) -> bool:
+    lanes = isa.QWORD_LANES
+    if isinstance(op, net.Concat):
+        return all(tensor.shape[2] % lanes == 0 for tensor in inputs[:-1])
+    if isinstance(op, net.SpaceToDepth):
+        return inputs[0].shape[2] % lanes == 0
+    if isinstance(op, net.DepthToSpace):
+        return output.shape[2] % lanes == 0
+    if isinstance(op, net.Select):
+        picks = [int(channel) for channel in op.channels]
+        return all(
+            pick == picks[c - c % lanes] // lanes * lanes + c % lanes
+            for c, pick in enumerate(picks)
+        )
+    return True

@@ -1,0 +1,1 @@
+"""Private: the work behind the commands, built on the public interface."""

@@ -1,0 +1,149 @@
+"""Runs any number of samples in flat memory: a batch at a time, in one process or several."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import host
+from host.errors import XnoriteError
+from host.tools import replay
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from host.api.model import Model
+    from host.inputs import Samples
+    from host.runtime.device import Device, Result
+
+_MAX_SAMPLES = 256
+_MAX_VALUES = 1 << 22
+"""Of a batch's input, and of its output."""
+_SECONDS_BETWEEN_POLLS = 0.1
+
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    device: str
+    replay_path: Path | None = None
+    """Where to save a batch that fails."""
+
+    def run(self, device: Device, x: NDArray[Any], progress: Progress) -> Result:
+        with replay.saving_failure(self.replay_path, device, self.model, x):
+            return device.run(self.model, x, progress)
+
+
+def run(
+    job: Job, samples: Samples, progress: Progress, processes: int = 1
+) -> Generator[Result, None, None]:
+    """The result of each batch, in order. `progress` gets the number of samples done."""
+    network, _ = job.model._prepare(samples.read(0, 1))
+    values = max(math.prod(network.tensors[end].shape) for end in (network.input, network.output))
+    size = max(1, min(_MAX_SAMPLES, _MAX_VALUES // values))
+    processes = min(processes, len(samples))
+    spans = samples.batches(min(size, math.ceil(len(samples) / processes)))
+
+    # With several processes too, so that a simulator is built, or refused, only once.
+    with host.open_device(job.device) as device:
+        if processes == 1:
+            for start, stop in spans:
+                x = samples.read(start, stop)
+                yield job.run(device, x, lambda done, start=start: progress(start + done))
+            return
+    yield from _spread(job, (samples.read(*span) for span in spans), progress, processes)
+
+
+def _spread(
+    job: Job, batches: Iterable[NDArray[Any]], progress: Progress, processes: int
+) -> Iterator[Result]:
+    done = multiprocessing.Value("d", 0.0)
+    pending: deque[futures.Future[Result]] = deque()
+
+    def oldest() -> Result:
+        while not futures.wait([pending[0]], _SECONDS_BETWEEN_POLLS).done:
+            progress(done.value)
+        return pending.popleft().result()
+
+    others = set(multiprocessing.active_children())
+    with futures.ProcessPoolExecutor(processes, None, _start_worker, (job, done)) as pool:
+        try:
+            for x in batches:
+                pending.append(pool.submit(_work, x))
+                if len(pending) > processes:
+                    yield oldest()
+            while pending:
+                yield oldest()
+        except BaseException as error:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            if isinstance(error, futures.BrokenExecutor):
+                raise XnoriteError("a job's process died; try a smaller --jobs") from error
+            raise
+
+
+_worker: tuple[Job, Any]
+
+
+def _start_worker(job: Job, done: Any) -> None:
+    global _worker
+    _worker = job, done
+    # Ctrl-C reaches every process of the terminal, and the parent alone deals with it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed outright cannot stop its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _work(x: NDArray[Any]) -> Result:
+    job, done = _worker
+    counted = 0.0
+
+    def progress(samples: float) -> None:
+        nonlocal counted
+        with done.get_lock():
+            done.value += samples - counted
+        counted = samples
+
+    # A device for each batch makes its cycles the same, whichever process takes it.
+    with host.open_device(job.device) as device:
+        return job.run(device, x, progress)
+
+
+def add_reports(total: dict[str, Any], report: dict[str, Any]) -> dict[str, Any]:
+    """The report of two batches together."""
+    if not total:
+        return report
+    layers = {_row_key(layer): layer for layer in total["layers"]}
+    for layer in report["layers"]:
+        earlier = layers.get(_row_key(layer))
+        layers[_row_key(layer)] = _add(earlier, layer) if earlier else layer
+    return {**_add(total, report), "layers": list(layers.values())}
+
+
+def _row_key(layer: dict[str, Any]) -> tuple[str, ...]:
+    return layer["name"], layer["op"], layer["where"]
+
+
+def _add(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
+    total = {**a, **{key: a[key] + b[key] for key in ("samples", "launches", "cycles") if key in a}}
+    if "counters" in a:
+        total["counters"] = {key: n + b["counters"][key] for key, n in a["counters"].items()}
+    return total

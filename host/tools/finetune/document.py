@@ -1,0 +1,190 @@
+"""The QONNX file, and where each parameter of its graph is stored in it.
+
+The importer alone knows what a file means, so this asks it: it fills the initialisers with telling
+values, imports the model again, and looks at what arrives in the graph.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import gzip
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from host import importers
+from host.ir import graph as g
+from host.ir.evaluate import Array
+from host.tools.finetune import proto
+from host.tools.finetune.grid import Grid
+
+_INPUTS = {"weights": 1, "bias": 2, "gamma": 1, "beta": 2, "mean": 3, "variance": 4, "constant": 2}
+"""Which input of its ONNX node each field comes from."""
+_ADDERS = ("Add", "Gemm")
+_BEYOND_ANY_GRID = 1e18
+_INTO_THE_STEP = {"FLOOR": (1, 1), "CEIL": (-1, -1), "DOWN": (-1, 1), "UP": (1, -1)}
+"""For a quantiser that does not round to nearest: which way negative and positive values must be
+moved off the grid, so that float32's rounding cannot tip them into the next step."""
+
+
+class Field(NamedTuple):
+    """An array of a graph node."""
+
+    node: str
+    kind: type[g.Node]
+    name: str
+
+    @classmethod
+    def of(cls, node: g.Node, name: str) -> Field:
+        return cls(node.name, type(node), name)
+
+    def find(self, nodes: Iterable[g.Node]) -> g.Node | None:
+        # A Gemm's steps share its name; of those with a constant, only its bias is trained.
+        found = [
+            node
+            for node in nodes
+            if Field.of(node, self.name) == self and getattr(node, "operator", "add") == "add"
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def read(self, graph: g.Graph) -> Array:
+        """An addition of zeros, which the importer drops, reads as 0."""
+        return getattr(self.find(graph.nodes), self.name, np.zeros(1, np.float32))
+
+
+@dataclass
+class _Place:
+    initialiser: str
+    quantiser: str | None
+    rounding: str = "ROUND"
+    origins: Array | None = None
+    """For each of the field's values, its index in the initialiser."""
+    factor: float = 1.0
+    """What the node multiplies it by, as Gemm does by its alpha."""
+    grid: Grid | None = None
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._model = importers.read_onnx(path)
+        self.graph()  # Nothing below is fit for a model that the importer refuses.
+        proto.name_nodes(self._model)
+        proto.declare_shapes(self._model)
+        self._places: dict[Field, _Place] = {}
+
+    def graph(self) -> g.Graph:
+        """The model as it stands now."""
+        return importers.onnx_graph(self._model, self._path)
+
+    def content(self, compressed: bool) -> bytes:
+        data = self._model.SerializeToString()
+        return gzip.compress(data, 6, mtime=0) if compressed else data
+
+    def claim(self, fields: Iterable[Field]) -> set[Field]:
+        """Readies the fields for `write`, and returns those for which that is possible."""
+        graph, original = self.graph(), self._model
+        self._model = copy.deepcopy(original)
+        self._places = {field: place for field in fields if (place := self._place(field, graph))}
+        proto.prune(self._model)
+        numbered = self._probe(self._places, lambda size: np.arange(1, size + 1), ("Identity", 1))
+        for field, place in self._places.items():
+            self._trace(field, place, graph, numbered)
+        traced = {field for field, place in self._places.items() if place.origins is not None}
+        if len(traced) < len(self._places):
+            self._model = original
+            return self.claim(field for field in self._places if field in traced)
+
+        for field, place in self._places.items():
+            if not place.quantiser:
+                self.write(field, field.read(graph))
+                place.grid = Grid.of(field.read(graph)) if field.name == "weights" else None
+        self._find_grids(graph)
+        return traced
+
+    def _find_grids(self, graph: g.Graph) -> None:
+        quantised = {field: place for field, place in self._places.items() if place.quantiser}
+        steps = self._probe(quantised, np.ones, ("Mul", 2))
+        ends = [
+            self._probe(quantised, functools.partial(np.full, fill_value=sign * _BEYOND_ANY_GRID))
+            for sign in (-1, 1)
+        ]
+        for field, place in quantised.items():
+            low, high = np.sort(np.broadcast_arrays(*map(field.read, ends)), axis=0)
+            place.grid = Grid.between(low, high, np.abs(field.read(steps)), field.read(graph))
+
+    def shape(self, field: Field) -> g.Shape:
+        """The importer shrinks an array whose values are all equal; this is its full shape."""
+        origins = self._places[field].origins
+        assert origins is not None
+        return origins.shape
+
+    def grid(self, field: Field) -> Grid | None:
+        return self._places[field].grid
+
+    def write(self, field: Field, values: Array) -> None:
+        """The values are on the field's grid, if it has one."""
+        place = self._places[field]
+        assert place.origins is not None
+        values = np.broadcast_to(values, place.origins.shape) / np.float32(place.factor)
+        if place.grid and not place.grid.binary and place.rounding in _INTO_THE_STEP:
+            below, above = _INTO_THE_STEP[place.rounding]
+            nudge = np.where(values < 0, below, above) * (values != 0)
+            values = values + nudge * place.grid.step / (4 * abs(place.factor))
+        stored = np.empty(values.size, np.float32)
+        stored[place.origins] = values
+        proto.store(self._model, place.initialiser, stored)
+
+    def _place(self, field: Field, graph: g.Graph) -> _Place | None:
+        node = next((node for node in self._model.graph.node if node.name == field.node), None)
+        if node is None or field.find(graph.nodes) is None:
+            return None
+        index = _INPUTS[field.name]
+        if node.op_type in ("Add", "MatMul"):
+            index = int(not proto.is_constant(self._model, node.input[0]))
+        if index >= len(node.input) or (field.kind is g.Arithmetic and node.op_type not in _ADDERS):
+            return None
+        initialiser, quantiser = proto.own_source(self._model, node, index)
+        if not quantiser:
+            return _Place(initialiser, None) if initialiser else None
+        modes = [a.s.decode().upper() for a in quantiser.attribute if a.name == "rounding_mode"]
+        return _Place(initialiser, quantiser.name, modes[0] if modes else "ROUND")
+
+    def _probe(
+        self,
+        places: dict[Field, _Place],
+        fill: Callable[[int], Array],
+        instead: tuple[str, int] | None = None,
+    ) -> g.Graph:
+        """The graph with `fill` in each place's initialiser, and `instead` for its quantiser."""
+        model = copy.deepcopy(self._model)
+        quantisers = {place.quantiser for place in places.values()}
+        for place in places.values():
+            size = math.prod(proto.initialiser(model, place.initialiser).dims)
+            proto.store(model, place.initialiser, fill(size))
+        for node in model.graph.node:
+            if instead and node.name in quantisers:
+                proto.rewire(node, *instead)
+        return importers.onnx_graph(model, self._path)
+
+    def _trace(self, field: Field, place: _Place, graph: g.Graph, numbered: g.Graph) -> None:
+        """Succeeds if each stored value arrives just once, in a node that is laid out as before."""
+        old, new, numbers = (
+            field.find(graph.nodes),
+            field.find(numbered.nodes),
+            field.read(numbered),
+        )
+        if not (old and new and numbers.all()):
+            return
+        if graph.shapes[old.inputs[0]] != numbered.shapes[new.inputs[0]]:
+            return
+        factor = float(numbers.flat[np.abs(numbers).argmin()])
+        origins = np.rint(numbers.astype(np.float64) / factor).astype(np.intp) - 1
+        size = math.prod(proto.initialiser(self._model, place.initialiser).dims)
+        if np.array_equal(np.sort(origins, axis=None), np.arange(size)):
+            place.origins, place.factor = origins, factor

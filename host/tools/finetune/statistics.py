@@ -1,0 +1,44 @@
+"""Gives a batch norm the mean and the variance of new data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from host.ir import graph as g
+from host.ir.evaluate import Array
+
+MEASURED = ("mean", "variance")
+
+
+def fields(node: g.BatchNorm) -> tuple[str, ...]:
+    """Those that `refreshed` returns."""
+    return (*MEASURED, "gamma", "beta") if _is_folded(node) else MEASURED
+
+
+def refreshed(node: g.BatchNorm, inputs: Iterable[Array]) -> dict[str, Array]:
+    moments = []
+    for x in inputs:
+        x = x.reshape(-1, x.shape[3]).astype(np.float64)
+        moments.append([np.full(x.shape[1], len(x)), x.sum(0), np.square(x).sum(0)])
+    count, total, squares = np.sum(moments, axis=0)
+    mean, variance = total / count, squares / count - np.square(total / count)
+    # A channel that never varied would blow up the first difference that it meets.
+    variance = np.where(variance > 1e-9 * squares / count, variance, node.variance)
+    new = {"mean": mean, "variance": variance}
+    if _is_folded(node):
+        gain = node.gamma / np.sqrt(node.variance.astype(np.float64) + node.epsilon)
+        new["gamma"] = gain * np.sqrt(variance + node.epsilon)
+        new["beta"] = node.beta + gain * (mean - node.mean)
+    return new
+
+
+def _is_folded(node: g.BatchNorm) -> bool:
+    """Whether it only spells a scale and a shift, as in a model rebuilt from thresholds.
+
+    Its variance was never measured, so new statistics alone would wreck it. Gamma and beta make up
+    for them, and it computes what it did.
+    """
+    untrained = (node.gamma == 1).all() and not node.mean.any() and not node.beta.any()
+    return bool(np.allclose(node.variance, 1, atol=2 * node.epsilon) and not untrained)

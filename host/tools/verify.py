@@ -1,0 +1,272 @@
+"""Compares the source graph in float, the integer model and a device. Private to the package.
+
+Each layer is judged on the inputs that it really got, so one fault does not hide the next.
+
+The device must equal the integer model bit for bit. The integer model cannot always equal float:
+where a value lies within rounding of a quantiser's boundary, either code is right. That is a
+*near-tie*. Anything else is a *fault*.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.ir import evaluate, reference
+from host.ir import graph as g
+from host.ir import network as net
+from host.ir.host_ops import DISCRETE, run_steps
+
+if TYPE_CHECKING:
+    from host.api.model import Model
+    from host.lowering import Lowered
+    from host.lowering.values import Value
+
+Array = NDArray[Any]
+
+ROUNDING = 1e-5
+"""What float32 sums may be off by, relative to a tensor's largest value."""
+_FIXED_POINT = 2.0**-23
+"""The same for fixed point, relative to the tensor's static bounds."""
+
+_HELD_VALUES = 1 << 24
+_MIXING = (g.Conv, g.Combine, g.Softmax, g.TopK)
+"""The nodes whose results are not bounded by those for the least and the greatest inputs."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    layer: str
+    sample: int
+    element: tuple[int, ...]
+    """(y, x, channel), or the place in the model's output."""
+    expected: float
+    found: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.layer}, sample {self.sample}, element {list(self.element)}: "
+            f"expected {self.expected:.10g}, found {self.found:.10g}"
+        )
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    elements: int = 0
+    """Of its result, over all samples."""
+    float_error: float | None = None
+    """The largest error against float, relative to the largest value, near-ties apart."""
+    near_ties: int = 0
+    float_faults: int = 0
+    device_checked: bool = False
+    """False if it runs on the host, or if the device never stores its result."""
+    device_faults: int = 0
+
+    def merge(self, other: Layer) -> Layer:
+        errors = [error for error in (self.float_error, other.float_error) if error is not None]
+        return Layer(
+            self.name,
+            self.elements + other.elements,
+            max(errors, default=None),
+            self.near_ties + other.near_ties,
+            self.float_faults + other.float_faults,
+            self.device_checked or other.device_checked,
+            self.device_faults + other.device_faults,
+        )
+
+
+@dataclass(frozen=True)
+class Verification:
+    layers: tuple[Layer, ...]
+    has_graph: bool
+    """False for a .xnr file, which leaves nothing to compare in float."""
+    near_tie: Difference | None = None
+    """The first of its kind, like the two below. Float gives what is expected."""
+    float_fault: Difference | None = None
+    device_fault: Difference | None = None
+    """The integer model gives what is expected."""
+
+    @property
+    def ok(self) -> bool:
+        return self.float_fault is None and self.device_fault is None
+
+    def merge(self, later: Verification) -> Verification:
+        """Adds the findings for later samples."""
+        layers = {layer.name: layer for layer in self.layers}
+        for layer in later.layers:
+            layers[layer.name] = layers.get(layer.name, Layer(layer.name)).merge(layer)
+        order = list(layers)
+
+        def first(*found: Difference | None) -> Difference | None:
+            return min(filter(None, found), key=lambda at: order.index(at.layer), default=None)
+
+        return Verification(
+            tuple(layers.values()),
+            self.has_graph,
+            first(self.near_tie, later.near_tie),
+            first(self.float_fault, later.float_fault),
+            first(self.device_fault, later.device_fault),
+        )
+
+
+def verify(model: Model, x: Any, device: Any = None, first_sample: int = 0) -> Verification:
+    """With no device, it compares with float alone."""
+    network, samples = model._prepare(x)
+    x = np.reshape(x, samples.shape)
+    step = max(1, _HELD_VALUES // sum(math.prod(each.shape) for each in network.tensors.values()))
+    parts = (
+        _verify(model, x[start : start + step], device, first_sample + start)
+        for start in range(0, len(x), step)
+    )
+    return functools.reduce(Verification.merge, parts)
+
+
+def _verify(model: Model, x: Array, device: Any, first_sample: int) -> Verification:
+    network, samples = model._prepare(x)
+    values = reference.run(network, samples, keep=True)
+    findings = _Findings(network, len(samples), first_sample)
+    if model._graph is not None:
+        folded = next(fold for fold in model._folds.values() if fold.network is network)
+        with np.errstate(all="ignore"):
+            _against_float(model._graph, folded, values, findings)
+    if device is not None:
+        found, expected = device.run(model, x).output, values[network.output]
+        _against_device(network, values, device._trace(network, samples), findings)
+        # A trace stores every map, so an ordinary run has other commands, and can fail alone.
+        wrong, last = (found != expected) & ~np.isnan(expected), network.ops[-1].name
+        if "device_fault" not in findings.first and wrong.any():
+            faults = findings.count("device_fault", last, wrong, expected, found)
+            findings.add(Layer(last, device_checked=True, device_faults=faults))
+    return Verification(tuple(findings.layers.values()), model._graph is not None, **findings.first)
+
+
+class _Findings:
+    def __init__(self, network: net.Network, samples: int, first_sample: int) -> None:
+        sizes = {op.name: math.prod(network.tensors[op.output].shape) for op in network.ops}
+        self.layers = {name: Layer(name, samples * size) for name, size in sizes.items()}
+        self.first: dict[str, Difference] = {}
+        self._first_sample = first_sample
+
+    def add(self, layer: Layer) -> None:
+        self.layers[layer.name] = self.layers[layer.name].merge(layer)
+
+    def count(self, kind: str, layer: str, wrong: Array, expected: Array, found: Array) -> int:
+        """Counts the elements that are `wrong`, and keeps the first of each kind."""
+        if kind not in self.first and wrong.any():
+            at = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
+            sample = self._first_sample + at[0]
+            values = float(expected[at]), float(found[at])
+            self.first[kind] = Difference(layer, sample, at[1:], *values)
+        return int(np.count_nonzero(wrong))
+
+
+def _against_device(
+    network: net.Network, values: dict[str, Array], traced: dict[str, Array], findings: _Findings
+) -> None:
+    seen = {network.input: values[network.input]}
+    for op in network.ops:
+        expected = values[op.output]
+        if any(seen[name] is not values[name] for name in op.inputs):
+            expected = reference.apply(op, network.tensors, *(seen[name] for name in op.inputs))
+        found = traced.get(op.output, expected)
+        if op.output in traced and not isinstance(op, net.HostOp):
+            faults = findings.count("device_fault", op.name, found != expected, expected, found)
+            findings.add(Layer(op.name, device_checked=True, device_faults=faults))
+        seen[op.output] = values[op.output] if np.array_equal(found, values[op.output]) else found
+
+
+@dataclass(frozen=True)
+class _Tracks:
+    """One tensor of the graph."""
+
+    free: Array
+    """In float from the start, but with the integer model's choice at each near-tie."""
+    low: Array
+    high: Array
+    """What rounding allows, given the integer model's nearest earlier values."""
+    stepped: bool = False
+    """Whether a quantiser has acted since the values were last mixed."""
+
+    @classmethod
+    def around(cls, free: Array, centre: Array, term: float = 0.0) -> _Tracks:
+        """`term` is the largest that went into a sum, which may have cancelled."""
+        slack = ROUNDING * max(_peak(centre), term)
+        return cls(free, centre - slack, centre + slack)
+
+
+def _against_float(
+    graph: g.Graph, folded: Lowered, values: dict[str, Array], findings: _Findings
+) -> None:
+    layers = {op.output: op.name for op in folded.network.ops}
+    checkpoints = defaultdict(list)
+    for checkpoint in folded.checkpoints:
+        checkpoints[checkpoint.source_tensor].append(checkpoint)
+    last_reader = {name: node for node in graph.nodes for name in node.inputs}
+
+    tracks: dict[str, _Tracks] = {}
+    for node in graph.nodes:
+        if node is graph.nodes[0]:
+            x = run_steps(folded.normalise, evaluate.apply(node, values[folded.network.input]))
+            track = _Tracks.around(x, x)
+        else:
+            track = _advance(node, [tracks[name] for name in node.inputs])
+        for checkpoint in checkpoints[node.output]:
+            found = _read(checkpoint, folded.network, values[checkpoint.tensor])
+            track = _judge(layers[checkpoint.tensor], track, found, findings)
+        tracks = {name: kept for name, kept in tracks.items() if last_reader[name] is not node}
+        tracks[node.output] = track
+
+
+def _advance(node: g.Node, inputs: list[_Tracks]) -> _Tracks:
+    if isinstance(node, g.Permute):
+        node = replace(node, dtype="float32")
+    free = evaluate.apply(node, *(track.free for track in inputs))
+    centres = [track.low / 2 + track.high / 2 for track in inputs]
+    if isinstance(node, g.TopK):
+        # Scores within rounding of each other may come in either order.
+        return _Tracks(free, np.zeros_like(free), np.full_like(free, centres[0].shape[-1]), True)
+    if isinstance(node, _MIXING):
+        weight = _peak(node.weights) if isinstance(node, g.Conv) else isinstance(node, g.Combine)
+        term = weight * max(map(_peak, centres))
+        return _Tracks.around(free, evaluate.apply(node, *centres), term)
+    results = [evaluate.apply(node, *(track.low for track in inputs))]
+    results.append(evaluate.apply(node, *(track.high for track in inputs)))
+    if isinstance(node, g.Elementwise) and not node.monotonic:
+        results.append(evaluate.apply(node, np.clip(0, inputs[0].low, inputs[0].high)))
+    stepped = isinstance(node, DISCRETE) or any(track.stepped for track in inputs)
+    return _Tracks(free, np.fmin.reduce(results), np.fmax.reduce(results), stepped)
+
+
+def _read(checkpoint: Value, network: net.Network, x: Array) -> _Tracks:
+    """The float values behind a tensor of the integer model, which is blurred by fixed point."""
+    blur = max(map(abs, network.tensors[checkpoint.tensor].bounds or (0,))) * _FIXED_POINT
+    found, *ends = (checkpoint.at(x + move).astype(np.float32) for move in (0, -blur, blur))
+    return _Tracks(found, np.fmin.reduce([found, *ends]), np.fmax.reduce([found, *ends]))
+
+
+def _judge(layer: str, track: _Tracks, read: _Tracks, findings: _Findings) -> _Tracks:
+    found, peak = read.free, _peak(track.free)
+    slack, error = ROUNDING * peak, np.abs(found - track.free)
+    fault = (read.high < track.low - slack) | (read.low > track.high + slack)
+    near_tie = (error > slack + (read.high - read.low)) & ~fault & track.stepped
+    findings.add(
+        Layer(
+            layer,
+            float_error=_peak(error[~near_tie]) / (peak or 1),
+            near_ties=findings.count("near_tie", layer, near_tie, track.free, found),
+            float_faults=findings.count("float_fault", layer, fault, track.free, found),
+        )
+    )
+    free = np.where(fault | near_tie, found, track.free)
+    return _Tracks(free, read.low - slack, read.high + slack)
+
+
+def _peak(x: Array) -> float:
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0))

@@ -1,0 +1,106 @@
+"""The vector unit's threshold search, for activations of up to 8 bits."""
+
+from typing import Any
+
+from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hw import isa
+from hw.core import layouts
+from hw.core.vector import LANES
+from hw.lib.ram import Ram
+from hw.lib.streams import delay, fires, flow
+
+_CODE_BITS = (isa.THRESHOLD_ENTRIES - 1).bit_length()
+_MAX_DIGITS = _CODE_BITS // 2
+_CODES = data.ArrayLayout(_CODE_BITS, isa.VECTOR_LANES)
+_TOKEN = data.StructLayout(
+    {"values": LANES, "codes": _CODES, "probe": _CODE_BITS, "beat": range(isa.WIDE_BEATS)}
+)
+
+
+class ThresholdSearch(wiring.Component):
+    """A binary search in each channel's own table, so any staircase is exact.
+
+    Beats go round a loop once for each bit of the code: a pixel takes 16 cycles a digit.
+    `qwords` cannot be stalled, so beats enter only while there is `room` after it.
+    """
+
+    command: Any
+    tables: Any
+    room: Signal
+    items: Any
+    qwords: Any
+    working: Signal
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "command": In(layouts.of(isa.Store)),
+                "tables": In(flow(layouts.TABLE_WRITE)),
+                "room": In(1),
+                "items": In(stream.Signature(layouts.BEAT)),
+                "qwords": Out(flow(layouts.QWORD)),
+                "working": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        c, write = self.command, self.tables.payload
+        token = Signal(_TOKEN, reset_less=True)
+        valid = Signal()
+        compared = delay(m, token, Ram.LATENCY)
+        back = delay(m, compared, 1)
+        comparing = delay(m, valid, Ram.LATENCY, reset_less=False)
+        again = delay(m, comparing & ~compared.probe[0], 1, reset_less=False)
+        found = delay(m, comparing & compared.probe[0], 1, reset_less=False)
+
+        codes = Signal(_CODES)
+        for lane in range(isa.VECTOR_LANES):
+            m.submodules[f"lane{lane}"] = table = Ram(32, isa.THRESHOLD_ENTRIES * isa.WIDE_BEATS)
+            reached = delay(m, compared.values[lane] >= table.data.as_signed(), 1)
+            m.d.comb += [
+                table.write.eq(self.tables.valid & (write.target == isa.Target.THRESHOLDS)),
+                table.write_address.eq(write.address),
+                table.write_data.eq(LANES(write.data)[lane]),
+                table.address.eq(Cat(token.beat, c.thresholds | token.codes[lane] | token.probe)),
+                codes[lane].eq(back.codes[lane] | Mux(reached, back.probe, 0)),
+            ]
+
+        # A pause after each pixel leaves time to send its digits before the next one's arrive.
+        beat = Signal(range(isa.WIDE_BEATS))
+        pause = Signal(_MAX_DIGITS - 1)
+        m.d.comb += [self.items.ready.eq(~again & ~pause[0] & self.room), self.working.eq(valid)]
+        m.d.sync += [valid.eq(again | fires(self.items)), pause.eq(pause >> 1)]
+        with m.If(again):
+            m.d.sync += [token.eq(back), token.codes.eq(codes), token.probe.eq(back.probe >> 1)]
+        with m.Else():
+            m.d.sync += [
+                token.values.eq(self.items.payload),
+                token.codes.eq(0),
+                token.probe.eq(2 << Cat(0, c.last_digit)),
+                token.beat.eq(beat),
+            ]
+        with m.If(fires(self.items)):
+            m.d.sync += beat.eq(beat + 1)
+            with m.If(beat.all()):
+                m.d.sync += pause.eq(-1)
+
+        planes = [Signal(isa.QWORD_LANES, reset_less=True) for _ in range(_CODE_BITS)]
+        digit = Signal(range(_MAX_DIGITS))
+        sending = Signal()
+        m.d.sync += [
+            self.qwords.valid.eq(sending),
+            self.qwords.payload.eq(Array(map(Cat, planes[::2], planes[1::2]))[digit]),
+            digit.eq(digit + 1),
+        ]
+        with m.If((digit == c.last_digit) | digit.all()):  # bounded, even if the command changes
+            m.d.sync += sending.eq(0)
+        with m.If(found):
+            for bit, plane in enumerate(planes):
+                m.d.sync += plane.eq(Cat(plane[isa.VECTOR_LANES :], *(code[bit] for code in codes)))
+            with m.If(back.beat.all()):
+                m.d.sync += [sending.eq(1), digit.eq(0)]
+        return m
