@@ -10,6 +10,7 @@ from host.importers.builder import Builder
 from host.importers.translate import Handler
 from host.importers.variable import Value, Variable, integers
 from host.ir import graph as g
+from host.ir.functions import FUNCTIONS
 
 
 def operator(name: str) -> Handler:
@@ -18,6 +19,11 @@ def operator(name: str) -> Handler:
 
 def _function(name: str) -> Handler:
     return lambda b, _, x: e.function(b, x, name)
+
+
+def _onnx_name(function: str) -> str:
+    """hard_swish is HardSwish."""
+    return function.title().replace("_", "")
 
 
 def _round(mode: str) -> Handler:
@@ -29,12 +35,11 @@ def _negate(b: Builder, _: object, x: Value) -> Value:
 
 
 HANDLERS: dict[str, Handler] = {
-    **{name.capitalize(): _function(name) for name in g.RISING_FUNCTIONS + g.OTHER_FUNCTIONS},
+    **{_onnx_name(name): _function(name) for name in FUNCTIONS},
     "Identity": lambda b, _, x: x,
     "Neg": _negate,
     "Relu": lambda b, _, x: e.relu(b, x),
     "PRelu": lambda b, _, x, slope: e.leaky_relu(b, x, slope),
-    "HardSwish": lambda b, _, x: e.binary(b, "mul", x, e.hard_sigmoid(b, x)),
     "Round": _round("half_even"),
     "Floor": _round("floor"),
     "Ceil": _round("ceil"),

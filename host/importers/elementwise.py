@@ -190,8 +190,9 @@ def rounded(b: Builder, x: Value, mode: str) -> Value:
     return apply(b, g.Round, x, mode=mode)
 
 
-def function(b: Builder, x: Value, name: str) -> Value:
-    return apply(b, g.Function, x, function=name)
+def function(b: Builder, x: Value, name: str, parameter: float = 1.0) -> Value:
+    require(np.isfinite(parameter), f"its parameter is {parameter}")
+    return apply(b, g.Function, x, function=name, parameter=float(parameter))
 
 
 def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
@@ -208,11 +209,12 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     if not isinstance(x, Variable):
         b.budget.spend(shaping.common_shape(x.shape, exponent.shape))
         return np.asarray(np.power(x, exponent)).astype(x.dtype)
-    if exponent.size != 1 or exponent.item() not in (0.5, 1, 2):
-        raise Unsupported("only the exponents 0.5, 1 and 2 are supported")
+    exponent = compact(exponent)
+    if exponent.size != 1:
+        raise Unsupported("a computed value needs one exponent throughout")
     if exponent.item() == 0.5:
         return function(b, x, "sqrt")
-    return binary(b, "mul", x, x) if exponent.item() == 2 else x
+    return x if exponent.item() == 1 else function(b, x, "power", exponent.item())
 
 
 def exceeds(b: Builder, x: Value, y: Value, *, or_equal: bool) -> Value:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from host.ir import graph as g
+from host.ir.functions import FUNCTIONS
 from host.numerics import im2col, winograd
 
 Array = NDArray[Any]
@@ -62,15 +63,6 @@ OPERATORS = {
     "div": np.divide,
     "max": np.maximum,
     "min": np.minimum,
-}
-FUNCTIONS = {
-    "tanh": np.tanh,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "exp": np.exp,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "log": np.log,
-    "reciprocal": np.reciprocal,
 }
 
 
@@ -133,7 +125,14 @@ def _leaky_relu(node: g.LeakyRelu, x: Array) -> Array:
 
 @_compute.register(g.Function)
 def _function(node: g.Function, x: Array) -> Array:
-    return FUNCTIONS[node.function](x)
+    return FUNCTIONS[node.function].value(x, node.parameter)
+
+
+@_compute.register(g.Table)
+def _table(node: g.Table, x: Array) -> Array:
+    entries = node.entries[0, 0, 0].astype(x.dtype)
+    positions = np.clip(np.nan_to_num(x - node.first), 0, len(entries) - 1)
+    return entries[positions.astype(np.intp)]
 
 
 @_compute.register(g.Combine)
@@ -192,6 +191,15 @@ def _depth_to_space(node: g.DepthToSpace, x: Array) -> Array:
 @_compute.register(g.Upsample)
 def _upsample(node: g.Upsample, x: Array) -> Array:
     return x.repeat(node.factor[0], axis=1).repeat(node.factor[1], axis=2)
+
+
+@_compute.register(g.Resample)
+def _resample(node: g.Resample, x: Array) -> Array:
+    lines = np.moveaxis(x, node.axis + 1, -1)
+    y = first = lines[..., node.taps[:, 0]]
+    for taps, weights in zip(node.taps.T[1:], node.weights.T[1:].astype(x.dtype)):
+        y = y + (lines[..., taps] - first) * weights
+    return np.moveaxis(y, -1, node.axis + 1)
 
 
 @_compute.register(g.Pad)

@@ -19,6 +19,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from host.ir.functions import FUNCTIONS
 from host.numerics.geometry import Pair, Sides
 
 Shape = tuple[int, ...]
@@ -150,18 +151,28 @@ class LeakyRelu(Elementwise):
         return bool((self.slope >= 0).all())
 
 
-RISING_FUNCTIONS = ("tanh", "sigmoid", "exp")
-OTHER_FUNCTIONS = ("abs", "sqrt", "log", "reciprocal")
-
-
 @dataclass(frozen=True, eq=False)
 class Function(Elementwise):
     function: str
-    """One of `RISING_FUNCTIONS` or `OTHER_FUNCTIONS`."""
+    """A row of `host.ir.functions.FUNCTIONS`."""
+    parameter: float = 1.0
 
     @property
     def monotonic(self) -> bool:
-        return self.function in RISING_FUNCTIONS
+        return FUNCTIONS[self.function].monotonic(self.parameter)
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Elementwise):
+    """`entries[0, 0, 0, x - first]` for a whole x. Beyond either end, the entry at that end."""
+
+    entries: NDArray[Any]
+    """float32 (1, 1, 1, count)"""
+    first: int
+
+    @property
+    def monotonic(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +232,21 @@ class Upsample(Node):
     """out[y][x] = in[y // fh][x // fw], for a factor (fh, fw)."""
 
     factor: Pair
+
+
+@dataclass(frozen=True, eq=False)
+class Resample(Node):
+    """Interpolates along one `axis` of (H, W, C).
+
+    With x[k] = in[taps[i][k]], out[i] = x[0] + the sum over k > 0 of (x[k] - x[0]) * weights[i][k].
+    Each row of weights adds up to 1, and this form keeps a flat region exactly flat.
+    """
+
+    axis: int
+    taps: NDArray[Any]
+    """int32 [outputs][taps]"""
+    weights: NDArray[Any]
+    """float32 [outputs][taps]"""
 
 
 @dataclass(frozen=True, eq=False)

@@ -131,6 +131,8 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> No
         _check_geometry(pool, inputs, output)
     elif isinstance(node, g.Upsample):
         _check_geometry(net.Upsample(*head, node.factor), inputs, output)
+    elif isinstance(node, g.Resample):
+        _require(len(node.taps) == output.shape[node.axis], "the number of taps")
     elif isinstance(node, g.Pad):
         _require(max(node.padding) <= max(output.shape), "the padding")
     elif isinstance(node, g.Permute):

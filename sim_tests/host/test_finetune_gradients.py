@@ -4,6 +4,7 @@ import pytest
 import host
 from host.ir import evaluate
 from host.ir import graph as g
+from host.ir.functions import FUNCTIONS
 from host.tools.finetune import gradients, layers
 from host.tools.finetune.grid import Grid
 from host.tools.finetune.parameter import Parameter
@@ -27,7 +28,9 @@ def assert_slope(gradient, loss, point, step, rng, tolerance):
 SMOOTH = [
     *((node(g.Arithmetic, op, BY_CHANNEL), [MAP]) for op in ("add", "mul", "div", "max", "min")),
     *((node(g.Combine, op), [MAP, (1, 1, 4)]) for op in evaluate.OPERATORS),
-    *((node(g.Function, name), [MAP]) for name in evaluate.FUNCTIONS),
+    *((node(g.Function, name, 3.0), [MAP]) for name in FUNCTIONS if name != "thresholded_relu"),
+    (node(g.Function, "thresholded_relu", 0.5), [MAP]),
+    (node(g.Resample, 1, np.array([[0, 1], [5, 5], [1, 0]]), np.array([[0.25, 0.75]] * 3)), [MAP]),
     *((node(g.Pool, m, (3, 2), (2, 1), (1, 1, 0, 1)), [MAP]) for m in ("max", "sum", "mean")),
     (node(g.Pool, "mean", (3, 3), (1, 1), (1, 1, 1, 1), True), [MAP]),
     (node(g.Clip, -0.5, np.inf), [MAP]),

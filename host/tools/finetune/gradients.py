@@ -11,6 +11,7 @@ import numpy as np
 from host.ir import evaluate
 from host.ir import graph as g
 from host.ir.evaluate import Array
+from host.ir.functions import FUNCTIONS, inverse
 from host.numerics import im2col
 
 
@@ -46,7 +47,9 @@ def _slope(node: g.Elementwise, x: Array, y: Array) -> Array | float:
     if isinstance(node, g.LeakyRelu):
         return np.where(x < 0, node.slope, np.float32(1))
     if isinstance(node, g.Function):
-        return _DERIVATIVES[node.function](x, y)
+        return FUNCTIONS[node.function].slope(x, node.parameter)
+    if isinstance(node, g.Table):
+        return 0.0
     # A staircase gets its mean slope over one tread. A lone step has no treads, so it is spread
     # over the deviation of its input, which after a batch norm is the usual window of ±1.
     reach = np.float32(x.std() or 1)
@@ -56,27 +59,11 @@ def _slope(node: g.Elementwise, x: Array, y: Array) -> Array | float:
     return (evaluate.apply(node, x + reach) - evaluate.apply(node, x - reach)) / (2 * reach)
 
 
-def _inverse(x: Array) -> Array:
-    """1 / x, but 0 at the pole."""
-    return np.divide(1, x, out=np.zeros_like(x), where=x != 0)
-
-
-_DERIVATIVES = {
-    "tanh": lambda x, y: 1 - y * y,
-    "sigmoid": lambda x, y: y * (1 - y),
-    "exp": lambda x, y: y,
-    "abs": lambda x, y: np.sign(x),
-    "sqrt": lambda x, y: _inverse(2 * y),
-    "log": lambda x, y: _inverse(x),
-    "reciprocal": lambda x, y: -y * y,
-}
-
-
 def _partials(operator: str, a: Array, b: Array, y: Array) -> tuple[Array | float, Array | float]:
     if operator == "mul":
         return b, a
     if operator == "div":
-        return _inverse(b), -y * _inverse(b)
+        return inverse(b), -y * inverse(b)
     if operator in ("max", "min"):
         return y == a, y != a
     return 1.0, (1.0 if operator == "add" else -1.0)
@@ -112,6 +99,15 @@ def _pool(node: g.Pool, dy: Array, y: Array, x: Array) -> list[Array]:
         targets[:, :, :, down, across] += dy * shares[:, :, :, down, across]
     top, _, left, _ = node.padding
     return [padded[:, top : top + x.shape[1], left : left + x.shape[2]]]
+
+
+@backward.register(g.Resample)
+def _resample(node: g.Resample, dy: Array, y: Array, x: Array) -> list[Array]:
+    dx = np.zeros_like(x)
+    targets, lines = (np.moveaxis(each, node.axis + 1, 0) for each in (dx, dy))
+    for taps, weights in zip(node.taps.T, node.weights.T):
+        np.add.at(targets, taps, lines * weights.reshape(-1, 1, 1, 1))
+    return [dx]
 
 
 @backward.register(g.Softmax)

@@ -1,0 +1,128 @@
+"""The functions of one value that a `Function` node can name, one row each.
+
+Each takes an array `x` and the node's parameter `p`, which most of them ignore.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_GELU_CUBIC = 0.044715
+_GELU_GAIN = math.sqrt(2 / math.pi)
+
+
+class Definition(NamedTuple):
+    value: Callable[[Array, float], Array]
+    slope: Callable[[Array, float], Array]
+    monotonic: Callable[[float], bool]
+    """Whether, with this parameter, it has a value everywhere and never falls."""
+
+
+def inverse(x: Array) -> Array:
+    """1 / x, but 0 at the pole."""
+    return np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+
+
+def _always(_: float) -> bool:
+    return True
+
+
+def _never(_: float) -> bool:
+    return False
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def _softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+
+
+def _erf_slope(x: Array) -> Array:
+    return 2 / math.sqrt(math.pi) * np.exp(-x * x)
+
+
+def _hard_sigmoid(x: Array) -> Array:
+    return np.clip(x * (1 / 6) + 0.5, 0, 1)
+
+
+def _normal_share(x: Array) -> Array:
+    """The share of a standard normal distribution that lies below `x`."""
+    return (1 + _erf(x / math.sqrt(2))) / 2
+
+
+def _tanh_share(x: Array) -> Array:
+    """The usual approximation of `_normal_share`."""
+    return (1 + np.tanh(_GELU_GAIN * (x + _GELU_CUBIC * x * x * x))) / 2
+
+
+def _gelu_slope(x: Array, _: float) -> Array:
+    return _normal_share(x) + x * _erf_slope(x / math.sqrt(2)) / math.sqrt(8)
+
+
+def _gelu_tanh_slope(x: Array, _: float) -> Array:
+    share = _tanh_share(x)
+    return share + 2 * x * share * (1 - share) * _GELU_GAIN * (1 + 3 * _GELU_CUBIC * x * x)
+
+
+def _swish_slope(x: Array, p: float) -> Array:
+    gate = _sigmoid(p * x)
+    return gate + p * x * gate * (1 - gate)
+
+
+def _mish_slope(x: Array, _: float) -> Array:
+    gate = np.tanh(_softplus(x))
+    return gate + x * (1 - gate * gate) * _sigmoid(x)
+
+
+FUNCTIONS = {
+    "abs": Definition(lambda x, p: np.abs(x), lambda x, p: np.sign(x), _never),
+    "atan": Definition(lambda x, p: np.arctan(x), lambda x, p: 1 / (1 + x * x), _always),
+    "cos": Definition(lambda x, p: np.cos(x), lambda x, p: -np.sin(x), _never),
+    "elu": Definition(
+        lambda x, p: np.where(x < 0, p * np.expm1(x), x),
+        lambda x, p: np.where(x < 0, p * np.exp(np.minimum(x, 0)), 1),
+        lambda p: p >= 0,
+    ),
+    "erf": Definition(lambda x, p: _erf(x), lambda x, p: _erf_slope(x), _always),
+    "exp": Definition(lambda x, p: np.exp(x), lambda x, p: np.exp(x), _always),
+    "gelu": Definition(lambda x, p: x * _normal_share(x), _gelu_slope, _never),
+    "gelu_tanh": Definition(lambda x, p: x * _tanh_share(x), _gelu_tanh_slope, _never),
+    "hard_swish": Definition(
+        lambda x, p: x * _hard_sigmoid(x),
+        lambda x, p: _hard_sigmoid(x) + x / 6 * (np.abs(x) < 3),
+        _never,
+    ),
+    "log": Definition(lambda x, p: np.log(x), lambda x, p: inverse(x), _never),
+    "mish": Definition(lambda x, p: x * np.tanh(_softplus(x)), _mish_slope, _never),
+    "power": Definition(
+        lambda x, p: x**p, lambda x, p: p * x**p * inverse(x), lambda p: p > 0 and p % 2 == 1
+    ),
+    "reciprocal": Definition(lambda x, p: 1 / x, lambda x, p: -inverse(x * x), _never),
+    "sigmoid": Definition(
+        lambda x, p: _sigmoid(x), lambda x, p: _sigmoid(x) * _sigmoid(-x), _always
+    ),
+    "sin": Definition(lambda x, p: np.sin(x), lambda x, p: np.cos(x), _never),
+    "softplus": Definition(lambda x, p: _softplus(x), lambda x, p: _sigmoid(x), _always),
+    "softsign": Definition(
+        lambda x, p: x / (1 + np.abs(x)), lambda x, p: (1 + np.abs(x)) ** -2, _always
+    ),
+    "sqrt": Definition(lambda x, p: np.sqrt(x), lambda x, p: inverse(2 * np.sqrt(x)), _never),
+    "swish": Definition(lambda x, p: x * _sigmoid(p * x), _swish_slope, _never),
+    "tanh": Definition(lambda x, p: np.tanh(x), lambda x, p: 1 - np.tanh(x) ** 2, _always),
+    "thresholded_relu": Definition(
+        lambda x, p: np.where(x > p, x, 0), lambda x, p: (x > p).astype(x.dtype), lambda p: p >= 0
+    ),
+}
