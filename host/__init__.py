@@ -3,7 +3,8 @@
 Public are the names below and the modules `blueoil`, `training` and `winograd`.
 """
 
-from host.api.model import Model, load
+from host.api.loading import load
+from host.api.model import Model
 from host.errors import XnoriteError
 from host.runtime.device import Device, Result
 from host.runtime.devices import open_device

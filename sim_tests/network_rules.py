@@ -11,7 +11,7 @@ from host.target.limits import INT32, obstacle
 
 def run_checked(model, x):
     """The model's output, from the reference."""
-    network, x = model._prepare(x)
+    [(network, (x,), _)] = model.prepare(x)
     values = reference.run(network, x, keep=True)
     places = {}
     for op in network.ops:

@@ -36,7 +36,7 @@ class RandomNetwork:
         return self.pick([self.number(1, 4), self.number(1, 3 * block), block, 2 * block])
 
     def network(self):
-        return net.Network("x", self.last, self.tensors, tuple(self.ops))
+        return net.Network(("x",), (self.last,), self.tensors, tuple(self.ops))
 
     def add(self, kind, inputs, *fields):
         """Keeps the operation if the accelerator takes it and it stays small."""

@@ -1,212 +1,202 @@
-"""A loaded model, and the checks on what it is given."""
+"""A loaded model: its public face, and the integer networks behind that."""
 
 from __future__ import annotations
 
-import math
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import itertools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from host.errors import XnoriteError
+from host.api import arrays
+from host.api.arrays import Arrays
+from host.api.pixels import normalised, plain, spell
 from host.ir.graph import Graph
 from host.ir.network import Network
-from host.ir.signature import Signature
-from hw.config import Config
+from host.ir.signature import InputSpec, Pixels, Signature
+from hw.config import SHIPPED, Config
 
 if TYPE_CHECKING:
     from host.lowering import Lowered
 
-__all__ = ["Model", "load"]
+_GAIN_STEP_BITS = 3
+_FREELY_MIXED_INPUTS = 2
 
-_GAIN_STEP = 8.0
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output of a model."""
+
+    name: str
+    shape: tuple[int, ...]
+    """Of one sample, in the model's own axis order."""
+    dtype: np.dtype[Any]
 
 
 class Model:
     """A network that any device can run. `host.load` makes one."""
 
-    def __init__(
-        self,
-        signature: Signature,
-        graph: Graph | None = None,
-        networks: dict[bool, Network] | None = None,
-        config: Config | None = None,
-    ) -> None:
-        """Takes a graph, or from a .xnr file both networks, keyed by whether they take pixels."""
-        self._signature, self._graph, self._config = signature, graph, config
-        self._networks = networks or {}
-        self._folds: dict[tuple[bool, float], Lowered] = {}
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return [TensorInfo(i.name, i.shape, np.dtype(i.dtype)) for i in self._signature.inputs]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [TensorInfo(o.name, o.shape, np.dtype(o.dtype)) for o in self._signature.outputs]
 
     @property
     def mean(self) -> float | tuple[float, ...]:
-        """The model's input is (pixel - mean) / std."""
-        return _plain(self._signature.mean)
+        """The model's first input is (pixel - mean) / std."""
+        return plain(self._signature.inputs[0].mean)
 
     @property
     def std(self) -> float | tuple[float, ...]:
-        return _plain(self._signature.std)
+        return plain(self._signature.inputs[0].std)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one sample, in the model's own axis order."""
-        return self._signature.shape
-
-    @property
-    def _channel_axis(self) -> int | None:
-        return self._signature.channel_axis
+        """Of one sample of the first input, in the model's own axis order."""
+        return self._signature.inputs[0].shape
 
     def __repr__(self) -> str:
-        return f"<Model: input {_spell(self.input_shape)}, mean {self.mean}, std {self.std}>"
+        inputs = self._signature.inputs
+        described = (
+            f"{spec.name if len(inputs) > 1 else 'input'} {spell(spec.shape)}, "
+            f"mean {plain(spec.mean)}, std {plain(spec.std)}"
+            for spec in inputs
+        )
+        return f"<Model: {'; '.join(described)}>"
 
-    def _network(self, pixels: bool) -> Network:
-        return self._networks[pixels] if self._graph is None else self._fold(pixels).network
 
-    def _fold(self, pixels: bool, gain: float = 1.0) -> Lowered:
+class Part(NamedTuple):
+    """Those samples of a run that one network takes."""
+
+    network: Network
+    inputs: Arrays
+    indices: NDArray[np.intp] | None = None
+    """Where they stand among all samples. None if they are all."""
+
+
+class LoadedModel(Model, ABC):
+    """A model as the rest of the package sees it.
+
+    It has an integer network for each of its `variants`, since a first layer that takes pixels is
+    not the same as one that takes floats.
+    """
+
+    def __init__(self, signature: Signature, config: Config = SHIPPED) -> None:
+        super().__init__(signature)
+        self.signature = signature
+        self.config = config
+        """The sizes that `check` and `profile` assume. It runs on a core of any size."""
+        self.variants = variants(signature)
+
+    def network(self, pixels: bool = True) -> Network:
+        """The network for pixels, or else for the model's own input."""
+        return self.variant(self.signature.usual_pixels if pixels else self.variants[-1])
+
+    @abstractmethod
+    def variant(self, pixels: Pixels) -> Network: ...
+
+    def prepare(self, x: Any) -> list[Part]:
+        """Checks `x`, gives it a batch axis, and picks the network that takes each sample."""
+        return self.parts(arrays.checked(self.signature, x))
+
+    def parts(self, inputs: Arrays) -> list[Part]:
+        """The same for arrays that have been checked."""
+        pixels = given = tuple(x.dtype == np.uint8 for x in inputs)
+        if given not in self.variants:
+            pixels = next(v for v in self.variants if all(np.less_equal(v, given)))
+            inputs = tuple(
+                x if was == stays else normalised(spec, x)
+                for spec, x, was, stays in zip(self.signature.inputs, inputs, given, pixels)
+            )
+        return self._split(pixels, inputs)
+
+    def _split(self, pixels: Pixels, inputs: Arrays) -> list[Part]:
+        return [Part(self.variant(pixels), inputs)]
+
+
+class CompiledModel(LoadedModel):
+    """From a .xnr file: the integer networks alone."""
+
+    def __init__(
+        self, signature: Signature, networks: dict[Pixels, Network], config: Config = SHIPPED
+    ) -> None:
+        super().__init__(signature, config)
+        self._networks = networks
+        self.variants = sorted(networks, key=sum, reverse=True)
+
+    def variant(self, pixels: Pixels) -> Network:
+        return self._networks[pixels]
+
+
+class SourceModel(LoadedModel):
+    """From a framework's file: a float graph, and each network once it has been asked for."""
+
+    def __init__(self, signature: Signature, graph: Graph) -> None:
+        super().__init__(signature)
+        self.graph = graph
+        self._lowered: dict[tuple[Pixels, float], Lowered] = {}
+
+    def variant(self, pixels: Pixels) -> Network:
+        return self._lower(pixels).network
+
+    def lowering_of(self, network: Network) -> Lowered:
+        """How one of this model's networks came from the graph."""
+        return next(each for each in self._lowered.values() if each.network is network)
+
+    def _lower(self, pixels: Pixels, gain: float = 1.0) -> Lowered:
         from host.lowering import lower_graph
 
-        assert self._graph is not None
-        if (pixels, gain) not in self._folds:
-            self._folds[pixels, gain] = lower_graph(self._graph, self._signature, pixels, gain)
-        return self._folds[pixels, gain]
+        if (pixels, gain) not in self._lowered:
+            lowered = lower_graph(self.graph, self.signature, pixels, gain)
+            # Of two threads that lower at once, both go on with the first one's result.
+            self._lowered.setdefault((pixels, gain), lowered)
+        return self._lowered[pixels, gain]
 
-    def _gain(self, x: NDArray[Any]) -> float:
-        """Roughly how many times larger than normalised pixels an input is; at least 1."""
-        mean, std = np.array(self._signature.mean), np.array(self._signature.std)
-        usual = (np.maximum(np.abs(mean), np.abs(255 - mean)) / std).max()
-        excess = max(float(x.max()), -float(x.min()), usual) / usual
-        return _GAIN_STEP ** math.floor(math.log(excess, _GAIN_STEP))
+    def _split(self, pixels: Pixels, inputs: Arrays) -> list[Part]:
+        """Fixed-point ranges suit normalised pixels. A far larger sample gets wider ones.
 
-    def _count(self, x: NDArray[Any]) -> int:
-        """The samples in `x`. It checks the shape and the type, and reads no values."""
-        if x.dtype.kind not in "biuf":
-            raise XnoriteError(f"the input must hold real numbers, not {x.dtype}")
-        if x.size == 0:
-            raise XnoriteError(f"the input is empty: its shape is {x.shape}")
-        # Axes of length 1 say nothing about the order of the values.
-        if _squeezed(x.shape) == _squeezed(self.input_shape):
-            return 1
-        if x.ndim and _squeezed(x.shape[1:]) == _squeezed(self.input_shape):
-            return len(x)
-        reordered = sorted(x.shape[-len(self.input_shape) :]) == sorted(self.input_shape)
-        raise XnoriteError(
-            f"the input has the shape {x.shape}, but the model takes samples of shape "
-            f"{self.input_shape}" + ("; transpose the axes to that order" if reordered else "")
-        )
-
-    def _prepare(self, x: Any) -> tuple[Network, NDArray[Any]]:
-        """Checks `x`, gives it a batch axis, and picks the network that takes it."""
-        try:
-            x = np.asarray(x)
-        except ValueError:
-            raise XnoriteError("the input is not a rectangular array") from None
-        x = x.reshape(self._count(x), *self.input_shape)
-        if x.dtype == np.uint8:
-            return self._network(True), x
-        x = _own_input(x, self._signature.dtype)
-        if self._graph is not None and self._fold(False).probed and x.dtype == np.float32:
-            return self._fold(False, self._gain(x)).network, x
-        return self._network(False), x
+        Each sample's own values decide, so its output does not depend on its batch.
+        """
+        floats = [pair for pair in zip(self.signature.inputs, inputs) if pair[1].dtype.kind == "f"]
+        if not floats or not self._lower(pixels).probed:
+            return super()._split(pixels, inputs)
+        gains = np.max([_gains(spec, x) for spec, x in floats], axis=0)
+        parts = []
+        for gain in np.unique(gains):
+            network, indices = (
+                self._lower(pixels, float(gain)).network,
+                np.flatnonzero(gains == gain),
+            )
+            if len(indices) == len(gains):
+                return [Part(network, inputs)]
+            parts.append(Part(network, tuple(x[indices] for x in inputs), indices))
+        return parts
 
 
-def load(path: str | os.PathLike[str], mean: Any = None, std: Any = None) -> Model:
-    """Reads a QONNX (.onnx, .onnx.gz), Blueoil (.pb), Larq (.tflite) or .xnr file.
+def variants(signature: Signature) -> list[Pixels]:
+    """The mixes of pixels and own inputs that get a network, with the most pixels first.
 
-    Pictures and uint8 arrays are pixels, and the model's input is (pixel - mean) / std. Each is
-    one number or one per channel; the defaults are 0 and 255. A .xnr file has its own.
+    For any other mix, the host normalises the pixels that the nearest of these does not take.
     """
-    if not isinstance(path, (str, os.PathLike)):
-        raise XnoriteError(f"the model must be given as a path, not as {type(path).__name__}")
-    path = Path(path)
-    if path.suffix.lower() != ".xnr":
-        from host.importers import read_graph
-
-        return from_graph(read_graph(path), mean, std)
-
-    from host import xnr
-
-    model = xnr.read(path)
-    for name, given, stored in (("mean", mean, model.mean), ("std", std, model.std)):
-        if given is not None and _plain(_numbers(name, given)) != stored:
-            raise XnoriteError(
-                f"{path} was compiled for a {name} of {stored}, not {given}; "
-                f"leave the {name} out, or compile the model again"
-            )
-    return model
+    count = len(signature.inputs)
+    if count <= _FREELY_MIXED_INPUTS:
+        return list(itertools.product((True, False), repeat=count))
+    return list(dict.fromkeys([(True,) * count, signature.usual_pixels, (False,) * count]))
 
 
-def from_graph(graph: Graph, mean: Any = None, std: Any = None) -> Model:
-    shape = graph.shapes[graph.input]
-    axis = _channel_axis(graph)
-    # Raw integers with no scale of their own can only be the pixels themselves.
-    raw = graph.input_dtype != "float32" and graph.input_quantisation is None
-    mean = 0 if mean is None else mean
-    std = (1 if raw else 255) if std is None else std
-    means, stds = _numbers("mean", mean), _numbers("std", std)
-    channels = 1 if axis is None else shape[axis]
-    for name, values, given in (("mean", means, mean), ("std", stds, std)):
-        if np.size(given) not in (1, channels):
-            raise XnoriteError(
-                f"{name} has {np.size(given)} values, but the model's {_spell(shape)} input has "
-                f"{channels} channel{'s' * (channels > 1)}"
-            )
-        if max(map(abs, values)) > 1e12:
-            raise XnoriteError(f"{name} is too large: {given}")
-    if min(stds) < 1e-12:
-        raise XnoriteError(f"std must be above 0, not {std}")
-    return Model(Signature(shape, graph.input_dtype, axis, means, stds), graph)
-
-
-def _channel_axis(graph: Graph) -> int | None:
-    layout: Any = graph.nodes[0]
-    shape, (height, width, channels) = graph.shapes[graph.input], graph.shapes[layout.output]
-    if len(shape) != 3:
-        return None
-    first, last = shape == (channels, height, width), shape == (height, width, channels)
-    if first != last:
-        return 0 if first else 2
-    if first:
-        return 2 if list(layout.axes) == sorted(layout.axes) else 0
-    # The model flattens the picture at once, so only the sizes can tell.
-    return 0 if shape[0] <= shape[2] else 2
-
-
-def _numbers(name: str, given: Any) -> tuple[float, ...]:
-    try:
-        values = np.asarray(given, np.float64).ravel()
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if values.size == 0 or not np.isfinite(values).all():
-        raise XnoriteError(f"{name} must be a finite number, or one per channel, not {given!r}")
-    return tuple(values[: 1 if (values == values[0]).all() else None].tolist())
-
-
-def _own_input(x: NDArray[Any], dtype: str) -> NDArray[Any]:
-    if dtype == "float32":
-        with np.errstate(over="ignore"):
-            converted = x.astype(np.float32, copy=False)
-        wrong, wanted = ~np.isfinite(converted), "finite float32 numbers"
-    else:
-        limits = np.iinfo(dtype)
-        wrong = ~((x >= limits.min) & (x <= limits.max) & (np.floor(x) == x))
-        wanted = f"raw {dtype} values: whole numbers from {limits.min} to {limits.max}"
-    if wrong.any():
-        at = np.unravel_index(wrong.argmax(), x.shape)
-        raise XnoriteError(
-            f"sample {at[0]} of the input holds {x[at]} at {[int(i) for i in at[1:]]}, "
-            f"but the model takes {wanted}"
-        )
-    return x.astype(dtype, copy=False)
-
-
-def _plain(values: tuple[float, ...]) -> float | tuple[float, ...]:
-    return values[0] if len(values) == 1 else values
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
-def _spell(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
+def _gains(spec: InputSpec, x: NDArray[Any]) -> NDArray[Any]:
+    """Roughly how many times larger than normalised pixels each sample is; at least 1."""
+    mean, std = np.array(spec.mean), np.array(spec.std)
+    usual = (np.maximum(np.abs(mean), np.abs(255 - mean)) / std).max()
+    flat = x.reshape(len(x), -1)
+    peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1)).astype(np.float64)
+    _, exponents = np.frexp(np.maximum(peaks / usual, 1))
+    return 2.0 ** ((exponents - 1) // _GAIN_STEP_BITS * _GAIN_STEP_BITS)

@@ -6,7 +6,6 @@ import argparse
 
 from host import files
 from host.cli import options, reports, terminal
-from hw.config import SHIPPED
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,7 @@ def execute(args: argparse.Namespace) -> int:
 
     files.check_outputs([args.report], [args.model])
     model = options.load_model(args)
-    report = compiler.predict(model._network(True), model._config or SHIPPED, args.samples or 1)
+    report = compiler.predict(model.network(), model.config, args.samples or 1)
     terminal.say("", *reports.layer_table(report, "predicted cycles"), "")
     if reasons := reports.host_reasons(report):
         terminal.say(*reasons, "")

@@ -29,7 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import compiler, xnr
+    from host import compiler
+    from host.api import loading
 
     try:
         config = Config(**{name: getattr(args, name) for name in _SIZES})
@@ -40,8 +41,8 @@ def execute(args: argparse.Namespace) -> int:
     if args.output.suffix.lower() != ".xnr":
         raise XnoriteError(f"the output's name must end in .xnr, which {args.output} does not")
     model = options.load_model(args)
-    report = compiler.predict(model._network(True), config)
-    xnr.write(args.output, model, config)
+    report = compiler.predict(model.network(), config)
+    loading.save(args.output, model, config)
     terminal.say(
         reports.host_share(report),
         f"Predicted for {reports.timing(report)}",

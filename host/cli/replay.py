@@ -34,14 +34,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from host import xnr
     from host.tools import replay
 
     if args.cycles[0] >= args.cycles[1]:
         raise XnoriteError("--cycles takes a START that is before its STOP")
     files.check_outputs([args.vcd], [args.file])
-    saved = replay.read(args.file)
+    saved = xnr.read_replay(args.file)
     terminal.say(
-        f"On {saved.device}, with {terminal.count(len(saved.x), 'sample')}: {saved.problem}"
+        f"On {saved.device}, with {terminal.count(len(saved.inputs[0]), 'sample')}: {saved.problem}"
     )
     with files.replacing(args.vcd) if args.vcd else contextlib.nullcontext() as draft:
         with terminal.Progress("Replaying", 1) as progress:

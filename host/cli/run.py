@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from host import files
 from host.cli import options, reports, terminal
 from host.errors import XnoriteError
+from host.target.report import add_reports
 
 if TYPE_CHECKING:
     from host.api.model import Model
@@ -108,7 +109,7 @@ def classify(
         results = batches.run(job, samples, progress, args.jobs)
         for result in stack.enter_context(contextlib.closing(results)):
             append(result.output)
-            report = batches.add_reports(report, result.report)
+            report = add_reports(report, result.report)
             lines = [""] * (done == 0)
             for index, y in enumerate(result.output, done):
                 if classifier and labels:

@@ -33,7 +33,7 @@ def stages(network: net.Network, keep: bool = False) -> list[Stage]:
     """With `keep`, every map that a launch stores is among its outputs."""
     check(network)
     # Even turns are the host's, and odd ones the accelerator's.
-    turns = {network.input: 0}
+    turns = dict.fromkeys(network.inputs, 0)
     for op in network.ops:
         earliest = max((turns[name] for name in op.inputs), default=0)
         turns[op.output] = earliest + (earliest % 2 == isinstance(op, net.HostOp))
@@ -45,7 +45,7 @@ def stages(network: net.Network, keep: bool = False) -> list[Stage]:
             result += [op for op in ops if isinstance(op, net.HostOp)]
             continue
         later = {name for op in network.ops if turns[op.output] > turn for name in op.inputs}
-        wanted = [op.output for op in ops if op.output in later or op.output == network.output]
+        wanted = [op.output for op in ops if op.output in later or op.output in network.outputs]
         jobs, outputs = fuse(ops, network.tensors, wanted)
         made = dict.fromkeys(job.output for job in jobs)
         inputs = dict.fromkeys(read for job in jobs for read in job.reads if read not in made)

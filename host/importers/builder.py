@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from host.importers import limits, rearrange
-from host.importers.problems import Unsupported, require
+from host.importers.problems import Unsupported, printable, require
 from host.importers.variable import Variable
 from host.ir import graph as g
-
-INPUT = "input"
 
 
 def map_shape(shape: g.Shape, channel_axis: int) -> g.Shape:
     """The (H, W, C) that holds a tensor: its last other axis is the width."""
     *lines, width = (1, *shape[:channel_axis], *shape[channel_axis + 1 :])
     return (math.prod(lines), width, shape[channel_axis])
+
+
+def edge_layer(edge: str, name: str, count: int) -> str:
+    """The layer that lays out one of `count` inputs, or outputs."""
+    return edge if count == 1 else f"{edge} {printable(name)}"
 
 
 def _channels_last(rank: int, channel_axis: int) -> list[int]:
@@ -34,8 +37,9 @@ class Builder:
         """The batch size that the file names. Its shapes are read as if that were 1."""
         self.channels_first = channels_first
         """The format's habit, which decides where nothing else does."""
-        self.layer = INPUT
+        self.layer = "input"
         """The name that new nodes get."""
+        self.inputs: list[g.Input] = []
         self.shapes: dict[str, g.Shape] = {}
         self.makers: dict[str, g.Node] = {}
         self._rearranged: dict[tuple[Any, ...], str] = {}
@@ -55,16 +59,17 @@ class Builder:
         self.makers[output] = kind(name, tuple(inputs), output, **fields)
         return output
 
-    def start(self, shape: g.Shape, channel_axis: int | None) -> Variable:
-        """The model's input, given the shape of a sample. None is a grey map with no such axis."""
-        self.shapes[INPUT] = shape
+    def start(self, source: g.Input, shape: g.Shape, channel_axis: int | None) -> Variable:
+        """An input, given the shape of a sample. With no channel axis it is a grey map."""
+        self.inputs.append(source)
+        self.shapes[source.tensor] = shape
         if channel_axis is None:
             split, channel_axis = (*shape, 1), len(shape) + 1
         else:
             split = shape
         axes = tuple(_channels_last(len(split), channel_axis - 1))
         result = map_shape((1, *split), channel_axis)
-        tensor = self.add(g.Permute, [INPUT], result, split=split, axes=axes, shape=result)
+        tensor = self.add(g.Permute, [source.tensor], result, split=split, axes=axes, shape=result)
         return self.from_map(tensor, (1, *split), channel_axis).reshape((1, *shape), self.budget)
 
     def axis(self, axis: int, rank: int) -> int:
@@ -106,21 +111,34 @@ class Builder:
         x = x.reshape(tuple(shape[axis] for axis in order), self.budget)
         return x.transpose([order.index(axis) for axis in range(len(shape))])
 
-    def finish(self, y: Variable, dtype: str) -> g.Graph:
-        self.layer = "output"
-        tensor, axes = self._output_layout(y)
-        shape = y.shape[1:] if y.shape[:1] == (1,) else y.shape
-        split = self.shapes[tensor]
-        output = self.add(
-            g.Permute, [tensor], shape, split=split, axes=axes, shape=shape, dtype=dtype
-        )
-        needed = {output}
+    def finish(self, results: dict[str, tuple[Variable, str]]) -> g.Graph:
+        """Takes each output's value and dtype, by its name."""
+        layers = {name: edge_layer("output", name, len(results)) for name in results}
+        layouts = {}
+        for name, (y, _) in results.items():
+            self.layer = layers[name]
+            layouts[name] = self._output_layout(y)
+        outputs = []
+        for name, (y, dtype) in results.items():
+            self.layer = layers[name]
+            tensor, axes = layouts[name]
+            shape = y.shape[1:] if y.shape[:1] == (1,) else y.shape
+            split = self.shapes[tensor]
+            made = self.add(
+                g.Permute, [tensor], shape, split=split, axes=axes, shape=shape, dtype=dtype
+            )
+            outputs.append(g.Output(name, made, dtype))
+
+        needed = {output.tensor for output in outputs}
         for node in reversed(self.makers.values()):
             if node.output in needed:
                 needed.update(node.inputs)
-        nodes = tuple(node for node in self.makers.values() if node.output in needed)
-        shapes = {name: shape for name, shape in self.shapes.items() if name in needed}
-        return g.Graph(INPUT, output, shapes, nodes)
+        return g.Graph(
+            inputs=tuple(each for each in self.inputs if each.tensor in needed),
+            outputs=tuple(outputs),
+            shapes={name: shape for name, shape in self.shapes.items() if name in needed},
+            nodes=tuple(node for node in self.makers.values() if node.output in needed),
+        )
 
     def _output_layout(self, y: Variable) -> tuple[str, tuple[int, ...]]:
         """A map, and the order of its axes in which its values are those of `y`."""

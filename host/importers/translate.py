@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from host.errors import XnoriteError
 from host.importers import limits
-from host.importers.builder import Builder
+from host.importers.builder import Builder, edge_layer
 from host.importers.problems import MALFORMED, Unsupported, printable, require
 from host.importers.variable import Value, Variable
 from host.ir import graph as g
@@ -54,6 +54,11 @@ class Source:
     outputs: dict[str, str]
     """The dtype of each."""
     channels_first: bool
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What users call an input or an output, where that is not the tensor's own name."""
+
+    def name(self, tensor: str) -> str:
+        return self.names.get(tensor, tensor)
 
 
 @dataclass
@@ -84,29 +89,55 @@ def translate(source: Source, file_bytes: int) -> g.Graph:
     limits.check_count(connections, limits.CONNECTIONS, "connections")
     operators = _needed_in_order(source)
     read = {*source.outputs, *(tensor for op in operators for tensor in op.inputs)}
+    names = [source.name(each.tensor) for each in source.inputs]
+    require(len(set(names)) == len(names), "two of its inputs have the same name")
     source = replace(source, inputs=[i for i in source.inputs if i.tensor in read] or source.inputs)
+    graph = _best_translation(source, operators, read, file_bytes)
+    used = {each.name for each in graph.inputs}
+    return replace(graph, unused_inputs=tuple(name for name in names if name not in used))
+
+
+def _best_translation(
+    source: Source, operators: list[Operator], read: set[str | None], file_bytes: int
+) -> g.Graph:
+    """Files do not say which axis of an input holds the channels.
+
+    The right one is that which lets the first layer read the input as it lies; a wrong one may
+    even run out of budget.
+    """
     graphs, errors, deadline = [], [], limits.Deadline(file_bytes)
-    # Files do not say which axis of the input holds the channels. The right one is that which
-    # lets the first layer read the input as it lies; a wrong one may even run out of budget.
-    for channel_axis in _channel_axes(source):
+    untried = {
+        source.name(each.tensor): _channel_axes(each, source.channels_first)
+        for each in source.inputs
+    }
+    while True:
+        translation = _Translation(source, limits.Budget(file_bytes), deadline)
         try:
-            translation = _Translation(source, limits.Budget(file_bytes), deadline)
-            graphs.append(translation.run(operators, read, channel_axis))
+            graph = translation.run(operators, read, [axes[0] for axes in untried.values()])
         except XnoriteError as error:
             errors.append(str(error))
-            continue
-        if not _rearranges_input(graphs[-1]):
-            return graphs[-1]
+            doubtful = list(untried)
+        else:
+            graphs.append(graph)
+            entries = zip(graph.inputs, graph.entries)
+            doubtful = [each.name for each, entry in entries if _rearranges(graph, entry.output)]
+            if not doubtful:
+                return graph
+        with_a_choice = [name for name in doubtful if len(untried[name]) > 1]
+        if not with_a_choice:
+            break
+        for name in with_a_choice:
+            del untried[name][0]
     if not graphs:
         raise XnoriteError(errors[0])
     return min(graphs, key=lambda graph: sum(isinstance(n, g.Gather) for n in graph.nodes))
 
 
-def _channel_axes(source: Source) -> list[int | None]:
+def _channel_axes(source: Input, channels_first: bool) -> list[int | None]:
     """The likeliest first."""
-    shape = _shape(source.inputs[0])
+    shape = _shape(source)
     last = len(shape) - 1
-    axes = [1, last] if source.channels_first else [last, 1]
+    axes = [1, last] if channels_first else [last, 1]
     axes = sorted(dict.fromkeys(axes), key=lambda axis: shape[axis] > 4)
     return [None, *axes] if len(shape) == 3 and shape[axes[0]] > 4 else [*axes]
 
@@ -116,8 +147,8 @@ def _shape(source: Input) -> g.Shape:
     return (1, *(n or 1 for n in source.shape[1:] or (1,)))
 
 
-def _rearranges_input(graph: g.Graph) -> bool:
-    unmoved = {graph.nodes[0].output}
+def _rearranges(graph: g.Graph, tensor: str) -> bool:
+    unmoved = {tensor}
     for node in graph.nodes:
         if unmoved.intersection(node.inputs):
             if isinstance(node, (g.Gather, g.SpaceToDepth, g.DepthToSpace)):
@@ -167,7 +198,7 @@ def _needed_in_order(source: Source) -> list[Operator]:
 class _Translation:
     def __init__(self, source: Source, budget: limits.Budget, deadline: limits.Deadline) -> None:
         self._source, self._deadline = source, deadline
-        batch = next(iter(source.inputs[0].shape), None) or 1
+        batch = max(next(iter(each.shape), None) or 1 for each in source.inputs)
         self._builder = Builder(budget, batch=batch, channels_first=source.channels_first)
         self._report = _Report()
         self._values: dict[str, Value] = {}
@@ -175,43 +206,45 @@ class _Translation:
         """Tensors that follow a problem, and whose shapes are therefore guesses."""
 
     def run(
-        self, operators: list[Operator], read: set[str | None], channel_axis: int | None
+        self, operators: list[Operator], read: set[str | None], channel_axes: list[int | None]
     ) -> g.Graph:
-        self._start(channel_axis)
+        for each, channel_axis in zip(self._source.inputs, channel_axes):
+            self._start(each, channel_axis)
         for op in operators:
             self._translate(op, read)
-        output, dtype = next(iter(self._source.outputs.items()))
-        if len(self._source.outputs) > 1:
-            names = ", ".join(self._source.outputs)
-            self._report.add(f"a model must have one output, and this has several: {names}")
-        if dtype not in ("float32", "int8", "uint8", "int32", "int64"):
-            self._report.add(f"an output of type {dtype} is not supported")
-        y = self._values[output]
-        if not isinstance(y, Variable) and output not in self._guessed:
-            self._report.add("its output does not depend on its input")
+        results: dict[str, tuple[Variable, str]] = {}
+        for tensor, dtype in self._source.outputs.items():
+            name, y = self._source.name(tensor), self._values[tensor]
+            if dtype not in ("float32", "int8", "uint8", "int32", "int64"):
+                self._report.add(f"an output of type {dtype} is not supported")
+            if isinstance(y, Variable):
+                results[name] = y, dtype
+            elif tensor not in self._guessed:
+                which = f" '{name}'" * (len(self._source.outputs) > 1)
+                self._report.add(f"its output{which} does not depend on its input")
         self._report.raise_if_any()
-        assert isinstance(y, Variable)
-        first = self._source.inputs[0]
-        graph = self._builder.finish(y, dtype)
-        return replace(graph, input_dtype=first.dtype, input_quantisation=first.quantisation)
+        return self._builder.finish(results)
 
-    def _start(self, channel_axis: int | None) -> None:
-        first, *others = inputs = self._source.inputs
-        if others:
-            names = ", ".join(each.tensor for each in inputs)
-            self._report.add(f"a model must have one input, and this has several: {names}")
-        if first.dtype not in ("float32", "int8", "uint8"):
-            self._report.add(f"an input of type {first.dtype} is not supported")
-        if len(first.shape) < 2 or not all(first.shape[1:]):
-            shape = ", ".join("?" if n is None else str(n) for n in first.shape)
+    def _start(self, source: Input, channel_axis: int | None) -> None:
+        name, count = self._source.name(source.tensor), len(self._source.inputs)
+        if source.dtype not in ("float32", "int8", "uint8"):
+            self._report.add(f"an input of type {source.dtype} is not supported")
+        if len(source.shape) < 2 or not all(source.shape[1:]):
+            which = f" '{name}'" * (count > 1)
+            shape = ", ".join("?" if n is None else str(n) for n in source.shape)
             self._report.add(
-                f"its input has the shape ({shape}); export it with a batch axis, "
+                f"its input{which} has the shape ({shape}); export it with a batch axis, "
                 "and with every other length fixed and above zero"
             )
         if self._report.layers:
-            self._guessed.update(each.tensor for each in inputs)
-        x = self._builder.start(_shape(first)[1:], channel_axis)
-        self._values.update({each.tensor: x for each in inputs})
+            self._guessed.add(source.tensor)
+        self._builder.layer = edge_layer("input", name, count)
+        # Every other tensor's name has a colon, so this one cannot clash.
+        tensor = "input" if count == 1 else f"input {len(self._builder.inputs)}"
+        described = g.Input(name, tensor, source.dtype, source.quantisation)
+        self._values[source.tensor] = self._builder.start(
+            described, _shape(source)[1:], channel_axis
+        )
 
     def _translate(self, op: Operator, read: set[str | None]) -> None:
         self._builder.layer = op.name

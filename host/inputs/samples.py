@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.api.model import Model, _own_input
+from host.api import arrays
+from host.api.model import Model
 from host.errors import XnoriteError
 from host.inputs import pictures
 
@@ -110,7 +111,7 @@ class Samples:
         x = np.concatenate(parts)
         for index, sample in enumerate(x if x.dtype != _PIXELS else (), start):
             try:
-                _own_input(sample[None], self._model._signature.dtype)
+                arrays.own_input(sample[None], self._model.signature.inputs[0].dtype, "the input")
             except XnoriteError as error:
                 # The model would count from the start of the batch, which means nothing to users.
                 message = str(error).replace("sample 0 of the input", self.name(index))
@@ -156,7 +157,7 @@ def _files(path: Path, notice: Callable[[str], None]) -> list[Path]:
 
 
 def _frame(model: Model) -> pictures.Frame:
-    return pictures.Frame.of(model.input_shape, model._channel_axis)
+    return pictures.Frame.of(model.input_shape, model.signature.inputs[0].channel_axis)
 
 
 def _source(path: Path, model: Model) -> _Source:
@@ -167,7 +168,9 @@ def _source(path: Path, model: Model) -> _Source:
         return _Source(path, is_picture=True)
     array = open_array(path)
     try:
-        count = model._count(array)
+        count = arrays.count_samples(
+            model.signature.inputs[0], array.shape, array.dtype, "the input"
+        )
     except XnoriteError as error:
         raise XnoriteError(f"{path}: {error}") from error
     return _Source(path, False, count, array.dtype)

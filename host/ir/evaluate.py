@@ -28,11 +28,11 @@ def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
 
 
 def run(
-    graph: g.Graph, x: Array, *, dtype: DTypeLike = np.float32, keep: bool = False
+    graph: g.Graph, *inputs: Array, dtype: DTypeLike = np.float32, keep: bool = False
 ) -> dict[str, Array]:
-    """The output by its name, or with `keep` every tensor."""
+    """Takes an array for each input, and gives the output tensors, or with `keep` every one."""
     last_reader = {name: node for node in graph.nodes for name in node.inputs}
-    values = {graph.input: x}
+    values = {each.tensor: x for each, x in zip(graph.inputs, inputs)}
     for node in graph.nodes:
         values[node.output] = apply(node, *(values[name] for name in node.inputs), dtype=dtype)
         if not keep:

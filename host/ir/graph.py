@@ -1,8 +1,9 @@
 """The float network that every importer produces. `host.ir.evaluate` gives it its meaning.
 
 Shapes are those of one sample. Every tensor is a float map (H, W, C), and a vector is (1, 1, C).
-The two exceptions are the graph's input and output, which have the model's own axes and dtype:
-only the first node reads the input, only the last makes the output, and both are a `Permute`.
+The exceptions are the graph's inputs and outputs, which have the model's own axes and dtype. The
+nodes start with one `Permute` for each input, which alone reads it, and end with one for each
+output, which alone makes it.
 
 There is no quantiser node. A weight quantiser has been applied, so weights are float values on a
 grid. An activation quantiser is spelled out in `Elementwise` steps, in the order in which its
@@ -278,18 +279,53 @@ class TopK(Node):
     k: int
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
-    input: str
-    output: str
-    shapes: dict[str, Shape]
-    nodes: tuple[Node, ...]
-    """Each comes after those that make its inputs, and the output depends on all of them."""
-    input_dtype: str = "float32"
+@dataclass(frozen=True)
+class Input:
+    name: str
+    """As the file gives it."""
+    tensor: str
+    dtype: str = "float32"
     """Or int8 or uint8, for a model that takes raw integers."""
-    input_quantisation: tuple[float, int] | None = None
+    quantisation: tuple[float, int] | None = None
     """The scale and zero point of raw integers, where the model gives them. The nodes already
     apply them; they serve to turn pixels into the model's input."""
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    """As the file gives it."""
+    tensor: str
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    """Both are in the file's order."""
+    shapes: dict[str, Shape]
+    nodes: tuple[Node, ...]
+    """Each comes after those that make its inputs, and some output depends on each."""
+    unused_inputs: tuple[str, ...] = ()
+    """The names of the file's other inputs, on which no output depends."""
+
+    @property
+    def input(self) -> str:
+        """The input tensor of a graph that has only one."""
+        (only,) = self.inputs
+        return only.tensor
+
+    @property
+    def output(self) -> str:
+        """The output tensor of a graph that has only one."""
+        (only,) = self.outputs
+        return only.tensor
+
+    @property
+    def entries(self) -> tuple[Node, ...]:
+        """For each input, the `Permute` that lays it out as a map."""
+        return self.nodes[: len(self.inputs)]
 
     def macs(self, node: Node) -> int:
         """The node's multiply-accumulates for one sample."""

@@ -182,10 +182,17 @@ class Upsample(Op):
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`input` and `output` are in the model's own axis order; host operations rearrange them."""
+    """The inputs and outputs are in the model's own axis order; host operations rearrange them."""
 
-    input: str
-    output: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """Both are tensors, in the order of the model's `Signature`."""
     tensors: dict[str, Tensor]
     ops: tuple[Op, ...]
     """Each comes after those that make its inputs."""
+
+    @property
+    def output(self) -> str:
+        """The output of a network that has only one."""
+        (only,) = self.outputs
+        return only

@@ -21,11 +21,14 @@ _WORKING_VALUES = 1 << 20
 _FLOAT32_EXACT = 1 << 24
 
 
-def run(network: net.Network, x: Array, keep: bool = False) -> dict[str, Array]:
-    """The output by its name, or with `keep` every tensor."""
+def run(network: net.Network, *inputs: Array, keep: bool = False) -> dict[str, Array]:
+    """Takes an array for each input, and gives the output tensors, or with `keep` every one."""
     largest = max(math.prod(tensor.shape) for tensor in network.tensors.values())
     step = max(1, _WORKING_VALUES // largest)
-    parts = [_run_part(network, x[i : i + step], keep) for i in range(0, len(x), step)]
+    parts = [
+        _run_part(network, [x[start : start + step] for x in inputs], keep)
+        for start in range(0, len(inputs[0]), step)
+    ]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -36,15 +39,15 @@ def apply(op: net.Op, tensors: Mapping[str, net.Tensor], *inputs: Array) -> Arra
     return _MEANINGS[type(op)](op, *inputs).astype(np.int32, copy=False)
 
 
-def _run_part(network: net.Network, x: Array, keep: bool) -> dict[str, Array]:
+def _run_part(network: net.Network, inputs: list[Array], keep: bool) -> dict[str, Array]:
     last_reader = {name: op for op in network.ops for name in op.inputs}
-    values = {network.input: x}
+    values = dict(zip(network.inputs, inputs))
     for op in network.ops:
         values[op.output] = apply(op, network.tensors, *(values[name] for name in op.inputs))
-        for name in set(op.inputs) - {network.output}:
+        for name in set(op.inputs) - set(network.outputs):
             if last_reader[name] is op and not keep:
                 del values[name]
-    return values if keep else {network.output: values[network.output]}
+    return values if keep else {name: values[name] for name in network.outputs}
 
 
 def _pad(x: Array, padding: net.Sides, value: int) -> Array:

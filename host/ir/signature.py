@@ -1,14 +1,15 @@
-"""What a model takes."""
+"""What a model takes and gives, by the names in its file."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+Pixels = tuple[bool, ...]
+"""For each input of a model, whether it comes as pixels, and not as the model's own input."""
+
 
 @dataclass(frozen=True)
-class Signature:
-    """What a model takes. Private to the package."""
-
+class InputSpec:
     shape: tuple[int, ...]
     """Of one sample, in the model's own axis order."""
     dtype: str
@@ -18,3 +19,27 @@ class Signature:
     mean: tuple[float, ...]
     """One value, or one for each channel."""
     std: tuple[float, ...]
+    name: str = "input"
+    quantisation: tuple[float, int] | None = None
+    """The scale and zero point of raw integers, where the model gives them."""
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[OutputSpec, ...]
+    unused_inputs: tuple[str, ...] = ()
+    """Names that the file lists as inputs, but on which no output depends."""
+
+    @property
+    def usual_pixels(self) -> Pixels:
+        """What is planned for by default. Beside a picture, a vector is seldom pixels."""
+        pictures = tuple(len(each.shape) > 1 for each in self.inputs)
+        return pictures if any(pictures) else (True,) * len(pictures)

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from host.ir import graph as g
 from host.ir import network as net
-from host.ir.graph import Graph
 from host.ir.host_ops import Layer
-from host.ir.signature import Signature
+from host.ir.signature import Pixels, Signature
 from host.lowering import layers, lower, reorder, source
 from host.lowering.analysis import GraphAnalysis
 from host.lowering.steps import Steps, arithmetic
@@ -29,52 +29,57 @@ class Lowered:
     network: net.Network
     checkpoints: tuple[Value, ...]
     """How to read tensors of the graph from those of the network."""
-    normalise: Steps
-    """What comes between the graph's first node and the rest."""
+    normalise: dict[g.Node, Steps]
+    """For each of the graph's entries that takes pixels, what comes between it and the rest."""
     probed: bool
     """Whether any range rests on the size of the input."""
 
 
-def lower_graph(graph: Graph, signature: Signature, pixels: bool, gain: float = 1.0) -> Lowered:
+def lower_graph(graph: g.Graph, signature: Signature, pixels: Pixels, gain: float = 1.0) -> Lowered:
     """`gain` makes room in fixed point for an input that much larger than normalised pixels."""
-    normalise = source.normalisation(graph, signature)
-    b = Builder(
-        GraphAnalysis(reorder.steps_first(graph), (*normalise, arithmetic("mul", gain)), pixels)
-    )
+    specs = dict(zip(graph.entries, signature.inputs))
+    from_pixels = {entry: source.normalisation(entry, spec) for entry, spec in specs.items()}
+    normalise = {entry: from_pixels[entry] for entry, given in zip(specs, pixels) if given}
+    to_probe = [
+        (*steps, arithmetic("mul", 1.0 if entry in normalise else gain))
+        for entry, steps in from_pixels.items()
+    ]
+    b = Builder(GraphAnalysis(reorder.steps_first(graph), to_probe, all(pixels)))
     values: dict[str, Value] = {}
     last_reader = {name: node for node in b.analysis.graph.nodes for name in node.inputs}
     for node in b.analysis.graph.nodes:
         b.layer = node.name
         with np.errstate(all="ignore"):
-            if values:
-                value = layers.fold(b, node, [values[name] for name in node.inputs])
+            if node in specs:
+                value = source.start(b, node, specs[node], normalise.get(node))
             else:
-                value = source.start(b, signature, normalise)
+                value = layers.fold(b, node, [values[name] for name in node.inputs])
             value = replace(value, source_tensor=node.output)
             if b.analysis.readers[node.output] > 1:
                 value = lower.shared(b, value)
         if not value.steps or value.steps[-1] is not node:
             b.checkpoints.append(value)
-        values = {name: kept for name, kept in values.items() if last_reader[name] is not node}
+        values = {name: kept for name, kept in values.items() if last_reader.get(name) is not node}
         values[node.output] = value
 
-    network = _assemble(b, values[graph.output].tensor)
+    network = _assemble(b, tuple(values[output.tensor].tensor for output in graph.outputs))
     checkpoints = tuple(
         value
         for value in b.checkpoints
         if len(value.terms) == 1 and value.tensor in network.tensors and value.source_tensor
     )
-    return Lowered(network, checkpoints, normalise if pixels else (), bool(b.analysis.peaks))
+    return Lowered(network, checkpoints, normalise, bool(b.analysis.peaks))
 
 
-def _assemble(b: Builder, output: str) -> net.Network:
-    needed = {output}
+def _assemble(b: Builder, outputs: tuple[str, ...]) -> net.Network:
+    inputs = tuple(each.tensor for each in b.analysis.graph.inputs)
+    needed = {*inputs, *outputs}
     for op in reversed(b.producers.values()):
         if op.output in needed:
             needed.update(op.inputs)
     ops = [op for op in b.producers.values() if op.output in needed]
     tensors = {name: tensor for name, tensor in b.tensors.items() if name in needed}
-    return net.Network(source.INPUT, output, tensors, _name_rows(_count_macs(b, ops)))
+    return net.Network(inputs, outputs, tensors, _name_rows(_count_macs(b, ops)))
 
 
 def _count_macs(b: Builder, ops: list[net.Op]) -> list[net.Op]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,15 @@ _PROBE_BLOCKS = 4
 
 
 class GraphAnalysis:
-    def __init__(self, graph: g.Graph, normalise: tuple[g.Elementwise, ...], pixels: bool) -> None:
-        """`normalise` turns the probe's pixels into the model's input."""
+    def __init__(
+        self, graph: g.Graph, normalise: Sequence[tuple[g.Elementwise, ...]], pixels: bool
+    ) -> None:
+        """`normalise` turns the probe's pixels into each input. `pixels` says that all are so."""
         self.graph, self.pixels = graph, pixels
         self.readers = Counter(name for node in graph.nodes for name in node.inputs)
         self.grids = {n: grids.of_weights(n.weights) for n in graph.nodes if isinstance(n, g.Conv)}
 
-        self.raw = {graph.input}
+        self.raw = {each.tensor for each in graph.inputs}
         """The tensors that no convolution has had a part in."""
         for node in graph.nodes:
             if not isinstance(node, g.Conv) and self.raw.issuperset(node.inputs):
@@ -47,16 +49,17 @@ class GraphAnalysis:
         return self.peaks[name]
 
     def _run_probe(
-        self, normalise: tuple[g.Elementwise, ...]
+        self, normalise: Sequence[tuple[g.Elementwise, ...]]
     ) -> Iterator[tuple[str, NDArray[Any]]]:
-        layout, *nodes = self.graph.nodes
-        height, width, _ = shape = self.graph.shapes[layout.output]
-        fine = np.random.RandomState(0).randint(0, 2, shape).astype(np.float32) * 255
-        down, across = (np.arange(side) * _PROBE_BLOCKS // side for side in (height, width))
-        values = {layout.output: run_steps(normalise, np.stack([fine, fine[down][:, across]]))}
-        yield layout.output, values[layout.output]
+        values, random = {}, np.random.RandomState(0)
+        for entry, steps in zip(self.graph.entries, normalise):
+            height, width, _ = shape = self.graph.shapes[entry.output]
+            fine = random.randint(0, 2, shape).astype(np.float32) * 255
+            down, across = (np.arange(side) * _PROBE_BLOCKS // side for side in (height, width))
+            values[entry.output] = run_steps(steps, np.stack([fine, fine[down][:, across]]))
+            yield entry.output, values[entry.output]
         unread = self.readers.copy()
-        for node in nodes:
+        for node in self.graph.nodes[len(self.graph.inputs) :]:
             values[node.output] = evaluate.apply(node, *(values[name] for name in node.inputs))
             yield node.output, values[node.output]
             unread.subtract(node.inputs)

@@ -41,7 +41,7 @@ def steps_first(graph: g.Graph) -> g.Graph:
 
     for node in graph.nodes:
         add(node)
-    needed = {graph.output}
+    needed = {output.tensor for output in graph.outputs}
     for node in reversed(producers.values()):
         if node.output in needed:
             needed.update(node.inputs)

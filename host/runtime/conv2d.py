@@ -71,7 +71,7 @@ def network(
         why = "its sums could pass 32 bits, so the host adds up their parts"
         ops.append(_Total(_NAME, tuple(parts), output := "total", 0, why, "", levels))
         tensors[output] = net.Tensor((height, width, len(w)), limits.INT32)
-    return net.Network("x", output, tensors, tuple(ops)), x
+    return net.Network(("x",), (output,), tensors, tuple(ops)), x
 
 
 @dataclass(frozen=True, eq=False)

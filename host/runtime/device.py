@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Optional, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from numpy.typing import NDArray
 
-from host.api.model import Model
+from host.api.model import LoadedModel, Model
 from host.compiler.plan import Plan
 from host.errors import XnoriteError
 from host.ir.network import Network
 from host.runtime import conv2d
-from host.target.report import Report
+from host.target.report import Report, add_reports
 from hw.config import Config
 
 Progress = Optional[Callable[[float], object]]
@@ -29,6 +31,7 @@ class Result:
     cycles: int
     """From the accelerator's counter, over all launches; 0 on the `numpy` device."""
     report: dict[str, Any]
+    outputs: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
 class Device(ABC):
@@ -43,12 +46,22 @@ class Device(ABC):
 
     def run(self, model: Model, x: Any, progress: Progress = None) -> Result:
         """Takes uint8 pixels or the model's own input, with any number of samples."""
-        if not isinstance(model, Model):
+        if not isinstance(model, LoadedModel):
             raise XnoriteError(
                 f"the model must come from host.load, not be a {type(model).__name__}"
             )
-        self._check_sizes(model)
-        return self._run_network(*model._prepare(x), progress)
+        parts = model.prepare(x)
+        results = [
+            self._run_network(part.network, *part.inputs, progress=progress) for part in parts
+        ]
+        arrays, report = list(results[0].outputs.values()), results[0].report
+        if len(parts) > 1:
+            order = np.argsort(np.concatenate([part.indices for part in parts]))
+            by_output = zip(*(result.outputs.values() for result in results))
+            arrays = [np.concatenate(each)[order] for each in by_output]
+            report = functools.reduce(add_reports, (result.report for result in results))
+        outputs = {spec.name: y for spec, y in zip(model.signature.outputs, arrays)}
+        return Result(arrays[0], report["cycles"], report, outputs)
 
     def conv2d(
         self,
@@ -70,7 +83,8 @@ class Device(ABC):
         network, x = conv2d.network(x, w, stride, dilation, padding, pad_value, groups, thresholds)
         result = self._run_network(network, x)
         dtype = "int32" if thresholds is None else "uint8"
-        return replace(result, output=result.output.astype(dtype, copy=False))
+        y = result.output.astype(dtype, copy=False)
+        return Result(y, result.cycles, result.report, {"output": y})
 
     def close(self) -> None:
         self._closed = True
@@ -81,26 +95,13 @@ class Device(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check_sizes(self, model: Model) -> None:
-        """A compiled model keeps to the sizes that it was compiled for."""
-        differences = [
-            f"{name} {theirs}, not {ours}"
-            for name, ours in vars(self._config).items()
-            if name != "clock_mhz" and (theirs := getattr(model._config, name, ours)) != ours
-        ]
-        if differences:
-            raise XnoriteError(
-                f"the model was compiled for other sizes than the {self.name} device has "
-                f"({'; '.join(differences)}); compile it again for these"
-            )
-
-    def _run_network(self, network: Network, x: NDArray[Any], progress: Progress = None) -> Result:
+    def _run_network(self, network: Network, *x: NDArray[Any], progress: Progress = None) -> Result:
         if network not in self._plans:
             self._plans[network] = Plan(network, self._config)
-        report = Report(network, self.name, self._config, len(x))
+        report = Report(network, self.name, self._config, len(x[0]))
         self._check_open()
-        output = self._execute(network, self._plans[network], x, report, progress)
-        return Result(output, report.cycles, report.as_dict())
+        outputs = self._execute(network, self._plans[network], x, report, progress)
+        return Result(outputs[network.outputs[0]], report.cycles, report.as_dict(), outputs)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -108,9 +109,9 @@ class Device(ABC):
 
     @abstractmethod
     def _execute(
-        self, network: Network, plan: Plan, x: NDArray[Any], report: Report, progress: Progress
-    ) -> NDArray[Any]: ...
+        self, network: Network, plan: Plan, x: Any, report: Report, progress: Progress
+    ) -> dict[str, NDArray[Any]]: ...
 
     @abstractmethod
-    def _trace(self, network: Network, x: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def _trace(self, network: Network, *x: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Every tensor that the device stores on the way."""

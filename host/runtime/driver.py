@@ -45,25 +45,28 @@ class Accelerator(Device):
         self._release()
 
     def _execute(
-        self, network: net.Network, plan: Plan, x: NDArray[Any], report: Report, progress: Progress
-    ) -> NDArray[Any]:
+        self, network: net.Network, plan: Plan, x: Any, report: Report, progress: Progress
+    ) -> Values:
         batches = self._batches(network, plan, x, report, progress)
-        return np.concatenate([values[network.output] for values in batches])
+        kept = [[values[name] for name in network.outputs] for values in batches]
+        return dict(zip(network.outputs, map(np.concatenate, zip(*kept))))
 
-    def _trace(self, network: net.Network, x: NDArray[Any]) -> Values:
+    def _trace(self, network: net.Network, *x: NDArray[Any]) -> Values:
         self._check_open()
-        report = Report(network, self.name, self._config, len(x))
+        report = Report(network, self.name, self._config, len(x[0]))
         batches = list(self._batches(network, Plan(network, self._config, True), x, report, None))
         return {name: np.concatenate([values[name] for values in batches]) for name in batches[0]}
 
     def _batches(
-        self, network: net.Network, plan: Plan, x: NDArray[Any], report: Report, progress: Progress
+        self, network: net.Network, plan: Plan, x: Any, report: Report, progress: Progress
     ) -> Iterator[Values]:
         """The tensors of each batch. A batch is prepared while the one before it runs."""
-        size = plan.batch(len(x), min(len(self._port.memory), MAX_WINDOW_BYTES))
+        size = plan.batch(len(x[0]), min(len(self._port.memory), MAX_WINDOW_BYTES))
         batches = (
-            _Batch(plan, self._memory, {network.input: x[start : start + size]})
-            for start in range(0, len(x), size)
+            _Batch(
+                plan, self._memory, {n: a[start : start + size] for n, a in zip(network.inputs, x)}
+            )
+            for start in range(0, len(x[0]), size)
         )
         done, coming = 0, [next(batches)]
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.api.model import Model
 from host.compiler.plan import Plan
 from host.ir import reference
 from host.ir.network import Network
@@ -22,20 +21,17 @@ class NumpyDevice(Device):
     def __init__(self) -> None:
         super().__init__("numpy", SHIPPED)
 
-    def _check_sizes(self, model: Model) -> None:
-        """The model of the arithmetic has no sizes."""
-
     def _execute(
-        self, network: Network, plan: Plan, x: NDArray[Any], report: Report, progress: Progress
-    ) -> NDArray[Any]:
-        batch, outputs = plan.usual_batch(), []
-        for start in range(0, len(x), batch):
-            outputs.append(reference.run(network, x[start : start + batch])[network.output])
+        self, network: Network, plan: Plan, x: Any, report: Report, progress: Progress
+    ) -> dict[str, NDArray[Any]]:
+        batch, parts = plan.usual_batch(), []
+        for start in range(0, len(x[0]), batch):
+            parts.append(reference.run(network, *(a[start : start + batch] for a in x)))
             report.launches += len(plan.launches)
             if progress:
-                progress(start + len(outputs[-1]))
-        return np.concatenate(outputs)
+                progress(min(start + batch, len(x[0])))
+        return {name: np.concatenate([part[name] for part in parts]) for name in network.outputs}
 
-    def _trace(self, network: Network, x: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def _trace(self, network: Network, *x: NDArray[Any]) -> dict[str, NDArray[Any]]:
         self._check_open()
-        return reference.run(network, x, keep=True)
+        return reference.run(network, *x, keep=True)

@@ -48,3 +48,25 @@ class Report:
     def as_dict(self) -> dict[str, Any]:
         totals = {"launches": self.launches, "cycles": self.cycles}
         return {**self._head, **totals, "layers": list(self._rows.values())}
+
+
+def add_reports(total: dict[str, Any], report: dict[str, Any]) -> dict[str, Any]:
+    """The report of two batches together."""
+    if not total:
+        return report
+    layers = {_row_key(layer): layer for layer in total["layers"]}
+    for layer in report["layers"]:
+        earlier = layers.get(_row_key(layer))
+        layers[_row_key(layer)] = _add(earlier, layer) if earlier else layer
+    return {**_add(total, report), "layers": list(layers.values())}
+
+
+def _row_key(layer: dict[str, Any]) -> tuple[str, ...]:
+    return layer["name"], layer["op"], layer["where"]
+
+
+def _add(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
+    total = {**a, **{key: a[key] + b[key] for key in ("samples", "launches", "cycles") if key in a}}
+    if "counters" in a:
+        total["counters"] = {key: n + b["counters"][key] for key, n in a["counters"].items()}
+    return total

@@ -49,8 +49,9 @@ def run(
     job: Job, samples: Samples, progress: Progress, processes: int = 1
 ) -> Generator[Result, None, None]:
     """The result of each batch, in order. `progress` gets the number of samples done."""
-    network, _ = job.model._prepare(samples.read(0, 1))
-    values = max(math.prod(network.tensors[end].shape) for end in (network.input, network.output))
+    values = max(
+        sum(math.prod(end.shape) for end in ends) for ends in (job.model.inputs, job.model.outputs)
+    )
     size = max(1, min(_MAX_SAMPLES, _MAX_VALUES // values))
     processes = min(processes, len(samples))
     spans = samples.batches(min(size, math.ceil(len(samples) / processes)))
@@ -125,25 +126,3 @@ def _work(x: NDArray[Any]) -> Result:
     # A device for each batch makes its cycles the same, whichever process takes it.
     with host.open_device(job.device) as device:
         return job.run(device, x, progress)
-
-
-def add_reports(total: dict[str, Any], report: dict[str, Any]) -> dict[str, Any]:
-    """The report of two batches together."""
-    if not total:
-        return report
-    layers = {_row_key(layer): layer for layer in total["layers"]}
-    for layer in report["layers"]:
-        earlier = layers.get(_row_key(layer))
-        layers[_row_key(layer)] = _add(earlier, layer) if earlier else layer
-    return {**_add(total, report), "layers": list(layers.values())}
-
-
-def _row_key(layer: dict[str, Any]) -> tuple[str, ...]:
-    return layer["name"], layer["op"], layer["where"]
-
-
-def _add(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    total = {**a, **{key: a[key] + b[key] for key in ("samples", "launches", "cycles") if key in a}}
-    if "counters" in a:
-        total["counters"] = {key: n + b["counters"][key] for key, n in a["counters"].items()}
-    return total

@@ -25,7 +25,9 @@ class Classifier:
     @classmethod
     def of(cls, model: Model, samples: Samples) -> Classifier | None:
         """None for a model whose output is something else, such as a map or a single value."""
-        network, _ = model._prepare(samples.read(0, 1))
+        if len(model.outputs) > 1:
+            return None
+        network = model.prepare(samples.read(0, 1))[0].network
         shape, ranks = network.tensors[network.output].shape, False
         for op in network.ops:
             if isinstance(getattr(op, "node", None), graph.TopK):

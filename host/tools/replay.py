@@ -4,47 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from host import compiler, files, xnr
-from host.api.model import Model
+from host import compiler, xnr
+from host.api import arrays
+from host.api.model import CompiledModel, Model
 from host.errors import XnoriteError
-from host.ir.network import Network
-from host.ir.signature import Signature
 from host.tools.verify import verify
-from host.xnr import checks, container, names
-from hw.config import Config
+from host.xnr import Replay
 
 if TYPE_CHECKING:
     from host.runtime.device import Device
 
 
-@dataclass(frozen=True, eq=False)
-class Replay:
-    signature: Signature
-    config: Config
-    network: Network
-    x: NDArray[Any]
-    """The whole batch, since its size shapes the commands."""
-    device: str
-    problem: str
-
-    @property
-    def model(self) -> Model:
-        return Model(self.signature, networks={True: self.network, False: self.network})
-
-
-_STORED = names.stored("replay.Replay", Replay, "signature config network x device problem")
-
-
-def save(path: Path, device: Device, model: Model, x: NDArray[Any], problem: str) -> None:
-    network, x = model._prepare(x)
-    replay = Replay(model._signature, device._config, network, x, device.name, problem)
-    files.write(path, container.seal(container.encode(replay, (_STORED, *names.TYPES))))
+def save(path: Path, device: Device, model: Model, x: Any, problem: str, sample: int = 0) -> None:
+    """Where the samples of `x` take several networks, it saves those that share `sample`'s."""
+    parts = model.prepare(x)
+    network, inputs, _ = next(p for p in parts if p.indices is None or sample in p.indices)
+    replay = Replay(model.signature, device._config, network, inputs, device.name, problem)
+    xnr.write_replay(path, replay)
 
 
 @contextlib.contextmanager
@@ -61,17 +42,6 @@ def saving_failure(
         raise XnoriteError(f"{error}; `xnorite replay {path}` runs it again") from error
 
 
-def read(path: Path) -> Replay:
-    return xnr.read_root(path, _STORED, _check)
-
-
-def _check(replay: Replay) -> None:
-    checks.check_signature(replay.signature)
-    checks.check_network(replay.network, replay.signature.shape, replay.x.dtype.name)
-    if replay.model._prepare(replay.x)[1].dtype != replay.x.dtype:
-        raise ValueError("its samples have the wrong type")
-
-
 def rerun(
     replay: Replay,
     stress_seed: int | None,
@@ -82,15 +52,19 @@ def rerun(
     from host.runtime.driver import Accelerator
     from host.runtime.sim import Ddr, SimPort
 
+    pixels = tuple(x.dtype == "uint8" for x in replay.inputs)
+    model = CompiledModel(replay.signature, {pixels: replay.network})
     # Verifying runs it twice: first as it was, and then storing every tensor.
-    expected = 2 * compiler.predict(replay.network, replay.config, len(replay.x))["cycles"]
+    expected = 2 * compiler.predict(replay.network, replay.config, len(replay.inputs[0]))["cycles"]
     port = SimPort(replay.config, Ddr(stress=stress_seed is not None, seed=stress_seed or 0))
     with Accelerator("sim", port) as device:
         device._watch = lambda counters: progress((device.cycles + counters["cycles"]) / expected)
         if waveforms:
             port.record(*waveforms)
         try:
-            fault = verify(replay.model, replay.x, device).device_fault
+            fault = verify(
+                model, arrays.by_name(replay.signature, replay.inputs), device
+            ).device_fault
         except XnoriteError as error:
             return str(error)
     return fault and str(fault)

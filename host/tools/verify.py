@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from host.api.model import LoadedModel, SourceModel
 from host.ir import evaluate, reference
 from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import DISCRETE, run_steps
 
 if TYPE_CHECKING:
-    from host.api.model import Model
     from host.lowering import Lowered
     from host.lowering.values import Value
 
@@ -116,43 +116,51 @@ class Verification:
         )
 
 
-def verify(model: Model, x: Any, device: Any = None, first_sample: int = 0) -> Verification:
+def verify(model: LoadedModel, x: Any, device: Any = None, first_sample: int = 0) -> Verification:
     """With no device, it compares with float alone."""
-    network, samples = model._prepare(x)
-    x = np.reshape(x, samples.shape)
-    step = max(1, _HELD_VALUES // sum(math.prod(each.shape) for each in network.tensors.values()))
-    parts = (
-        _verify(model, x[start : start + step], device, first_sample + start)
-        for start in range(0, len(x), step)
-    )
-    return functools.reduce(Verification.merge, parts)
+    found = []
+    for network, inputs, indices in model.prepare(x):
+        numbers = first_sample + (np.arange(len(inputs[0])) if indices is None else indices)
+        held = sum(math.prod(tensor.shape) for tensor in network.tensors.values())
+        step = max(1, _HELD_VALUES // held)
+        for start in range(0, len(numbers), step):
+            some = slice(start, start + step)
+            findings = _Findings(network, numbers[some])
+            _verify(model, network, [each[some] for each in inputs], device, findings)
+            has_graph = isinstance(model, SourceModel)
+            found.append(Verification(tuple(findings.layers.values()), has_graph, **findings.first))
+    return functools.reduce(Verification.merge, found)
 
 
-def _verify(model: Model, x: Array, device: Any, first_sample: int) -> Verification:
-    network, samples = model._prepare(x)
-    values = reference.run(network, samples, keep=True)
-    findings = _Findings(network, len(samples), first_sample)
-    if model._graph is not None:
-        folded = next(fold for fold in model._folds.values() if fold.network is network)
+def _verify(
+    model: LoadedModel, network: net.Network, inputs: list[Array], device: Any, findings: _Findings
+) -> None:
+    values = reference.run(network, *inputs, keep=True)
+    if isinstance(model, SourceModel):
         with np.errstate(all="ignore"):
-            _against_float(model._graph, folded, values, findings)
-    if device is not None:
-        found, expected = device.run(model, x).output, values[network.output]
-        _against_device(network, values, device._trace(network, samples), findings)
-        # A trace stores every map, so an ordinary run has other commands, and can fail alone.
-        wrong, last = (found != expected) & ~np.isnan(expected), network.ops[-1].name
+            _against_float(model.graph, model.lowering_of(network), values, findings)
+    if device is None:
+        return
+    outputs = device._run_network(network, *inputs).outputs
+    _against_device(network, values, device._trace(network, *inputs), findings)
+    # A trace stores every map, so an ordinary run has other commands, and can fail alone.
+    layers = {op.output: op.name for op in network.ops}
+    for tensor, found in outputs.items():
+        expected = values[tensor]
+        wrong = (found != expected) & ~np.isnan(expected)
         if "device_fault" not in findings.first and wrong.any():
-            faults = findings.count("device_fault", last, wrong, expected, found)
-            findings.add(Layer(last, device_checked=True, device_faults=faults))
-    return Verification(tuple(findings.layers.values()), model._graph is not None, **findings.first)
+            faults = findings.count("device_fault", layers[tensor], wrong, expected, found)
+            findings.add(Layer(layers[tensor], device_checked=True, device_faults=faults))
 
 
 class _Findings:
-    def __init__(self, network: net.Network, samples: int, first_sample: int) -> None:
+    def __init__(self, network: net.Network, sample_numbers: Array) -> None:
         sizes = {op.name: math.prod(network.tensors[op.output].shape) for op in network.ops}
-        self.layers = {name: Layer(name, samples * size) for name, size in sizes.items()}
+        self.layers = {
+            name: Layer(name, len(sample_numbers) * size) for name, size in sizes.items()
+        }
         self.first: dict[str, Difference] = {}
-        self._first_sample = first_sample
+        self._sample_numbers = sample_numbers
 
     def add(self, layer: Layer) -> None:
         self.layers[layer.name] = self.layers[layer.name].merge(layer)
@@ -161,7 +169,7 @@ class _Findings:
         """Counts the elements that are `wrong`, and keeps the first of each kind."""
         if kind not in self.first and wrong.any():
             at = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
-            sample = self._first_sample + at[0]
+            sample = int(self._sample_numbers[at[0]])
             values = float(expected[at]), float(found[at])
             self.first[kind] = Difference(layer, sample, at[1:], *values)
         return int(np.count_nonzero(wrong))
@@ -170,7 +178,7 @@ class _Findings:
 def _against_device(
     network: net.Network, values: dict[str, Array], traced: dict[str, Array], findings: _Findings
 ) -> None:
-    seen = {network.input: values[network.input]}
+    seen = {name: values[name] for name in network.inputs}
     for op in network.ops:
         expected = values[op.output]
         if any(seen[name] is not values[name] for name in op.inputs):
@@ -212,15 +220,16 @@ def _against_float(
 
     tracks: dict[str, _Tracks] = {}
     for node in graph.nodes:
-        if node is graph.nodes[0]:
-            x = run_steps(folded.normalise, evaluate.apply(node, values[folded.network.input]))
+        if node in graph.entries:
+            x = evaluate.apply(node, values[node.inputs[0]])
+            x = run_steps(folded.normalise.get(node, ()), x)
             track = _Tracks.around(x, x)
         else:
             track = _advance(node, [tracks[name] for name in node.inputs])
         for checkpoint in checkpoints[node.output]:
             found = _read(checkpoint, folded.network, values[checkpoint.tensor])
             track = _judge(layers[checkpoint.tensor], track, found, findings)
-        tracks = {name: kept for name, kept in tracks.items() if last_reader[name] is not node}
+        tracks = {name: kept for name, kept in tracks.items() if last_reader.get(name) is not node}
         tracks[node.output] = track
 
 

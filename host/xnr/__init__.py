@@ -1,74 +1,56 @@
-"""Compiled models: the .xnr file. Private to the package; it needs NumPy alone.
+"""Compiled models and replays as files. Private to the package; it needs NumPy alone.
 
 A file holds integer networks, and no commands. Those are emitted for the batch at hand, which
-keeps a file valid for later gateware. `names` says how they are stored.
+keeps a file valid for a core of any size or revision. `names` says how they are stored.
 """
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from host import files
-from host.api.model import Model
 from host.errors import XnoriteError
-from host.ir.network import Network
-from host.ir.signature import Signature
-from host.xnr import checks, container, names
-from hw.config import Config
+from host.xnr import checks, container, names, version_1
+from host.xnr.contents import Compiled, Replay, Variant
 
-_Root = TypeVar("_Root")
+__all__ = ["Compiled", "Replay", "Variant", "read", "read_replay", "write", "write_replay"]
 
-
-@dataclasses.dataclass(frozen=True)
-class Compiled:
-    signature: Signature
-    config: Config
-    from_pixels: Network
-    from_own_input: Network
+_Root = TypeVar("_Root", Compiled, Replay)
 
 
-_COMPILED = names.stored("xnr.Compiled", Compiled, "signature config from_pixels from_own_input")
-
-
-def write(path: Path, model: Model, config: Config) -> None:
-    compiled = Compiled(model._signature, config, model._network(True), model._network(False))
-    contents = container.encode(compiled, (_COMPILED, *names.TYPES))
+def write(path: Path, compiled: Compiled) -> None:
+    contents = container.encode(compiled, names.TYPES)
     # Better to fail here than on the board.
-    _decode(path, contents, _COMPILED, _check)
+    _decode(path, contents, Compiled, checks.check_compiled)
     files.write(path, container.seal(contents))
 
 
-def read(path: Path) -> Model:
-    compiled = read_root(path, _COMPILED, _check)
-    networks = {True: compiled.from_pixels, False: compiled.from_own_input}
-    return Model(compiled.signature, networks=networks, config=compiled.config)
+def read(path: Path) -> Compiled:
+    return _decode(path, container.unseal(path), Compiled, checks.check_compiled)
 
 
-def read_root(path: Path, kind: names.Stored, check: Callable[[_Root], None]) -> _Root:
-    """Reads a file that holds a `kind`, which `check` refuses by raising."""
-    return _decode(path, container.unseal(path), kind, check)
+def write_replay(path: Path, replay: Replay) -> None:
+    files.write(path, container.seal(container.encode(replay, names.TYPES)))
+
+
+def read_replay(path: Path) -> Replay:
+    return _decode(path, container.unseal(path), Replay, checks.check_replay)
 
 
 def _decode(
-    path: Path, contents: bytes, kind: names.Stored, check: Callable[[_Root], None]
+    path: Path, contents: bytes, kind: type[_Root], check: Callable[[_Root], None]
 ) -> _Root:
     try:
-        if not contents.startswith(b'{"%s"' % kind.name.encode()):
+        root = container.decode(contents, names.TYPES)
+        if isinstance(root, (version_1.Compiled, version_1.Replay)):
+            root = root.upgraded()
+        if not isinstance(root, kind):
             raise ValueError("`xnorite run` takes compiled models, and `xnorite replay` replays")
-        root = container.decode(contents, (kind, *names.TYPES))
         check(root)
     except Exception as error:  # The checksum was right, so the contents may be anything at all.
-        what = "compiled model" if kind is _COMPILED else kind.kind.__name__.lower()
+        what = "compiled model" if kind is Compiled else "replay"
         cause = str(error)[:300] or type(error).__name__
         raise XnoriteError(f"{path} is not a valid {what}: {cause}") from error
     return root
-
-
-def _check(compiled: Compiled) -> None:
-    signature = compiled.signature
-    checks.check_signature(signature)
-    checks.check_network(compiled.from_pixels, signature.shape, "uint8")
-    checks.check_network(compiled.from_own_input, signature.shape, signature.dtype)

@@ -13,8 +13,9 @@ from host.ir import bounds, host_ops
 from host.ir import graph as g
 from host.ir import network as net
 from host.ir.graph import RANK, TENSOR_VALUES
-from host.ir.signature import Signature
+from host.ir.signature import InputSpec, OutputSpec, Pixels, Signature
 from host.target import limits
+from host.xnr.contents import Compiled, Replay
 from hw import isa
 
 _POSITIVE = ("stride", "dilation", "window", "block", "factor", "groups")
@@ -25,34 +26,70 @@ def _require(condition: Any, what: str) -> None:
         raise ValueError(f"{what} is wrong")
 
 
-def check_signature(signature: Signature) -> None:
-    shape, axis = signature.shape, signature.channel_axis
-    _require(signature.dtype in ("float32", "int8", "uint8"), "the input's type")
-    _require(axis is None or 0 <= axis < len(shape), "the input's channel axis")
-    for values in (signature.mean, signature.std):
-        _require(len(values) in (1, 1 if axis is None else shape[axis]), "the mean or the std")
+def check_compiled(compiled: Compiled) -> None:
+    signature = compiled.signature
+    _check_signature(signature)
+    own_inputs = (False,) * len(signature.inputs)
+    stored = {variant.pixels for variant in compiled.variants}
+    _require(stored >= {signature.usual_pixels, own_inputs}, "the set of networks")
+    for variant in compiled.variants:
+        _require(len(variant.pixels) == len(signature.inputs), "the number of inputs")
+        _check_network(variant.network, signature, variant.pixels)
 
 
-def check_network(network: net.Network, shape: tuple[int, ...], dtype: str) -> None:
-    """`shape` and `dtype` are those of a sample of the input."""
-    tensors, made = network.tensors, {network.input}
+def check_replay(replay: Replay) -> None:
+    specs, inputs = replay.signature.inputs, replay.inputs
+    _check_signature(replay.signature)
+    _require(len(inputs) == len(specs) and len(inputs[0]), "the number of inputs")
+    for spec, x in zip(specs, inputs):
+        _require(x.shape == (len(inputs[0]), *spec.shape), "the samples' shape")
+        _require(x.dtype.name in ("uint8", spec.dtype), "the samples' type")
+        _require(np.isfinite(x).all(), "a sample's value")
+    _check_network(replay.network, replay.signature, tuple(x.dtype == np.uint8 for x in inputs))
+
+
+def _check_signature(signature: Signature) -> None:
+    for specs in (signature.inputs, signature.outputs):
+        _require(specs and len({spec.name for spec in specs}) == len(specs), "a name")
+    for spec in signature.inputs:
+        shape, axis = spec.shape, spec.channel_axis
+        _require(spec.dtype in ("float32", "int8", "uint8"), "the input's type")
+        _require(axis is None or 0 <= axis < len(shape), "the input's channel axis")
+        for values in (spec.mean, spec.std):
+            _require(len(values) in (1, 1 if axis is None else shape[axis]), "the mean or the std")
+    for output in signature.outputs:
+        _require(np.dtype(output.dtype).kind in "iuf", "the output's type")
+
+
+def _check_network(network: net.Network, signature: Signature, pixels: Pixels) -> None:
+    tensors, made = network.tensors, set(network.inputs)
+    dtypes = {
+        name: "uint8" if is_pixels else spec.dtype
+        for name, spec, is_pixels in zip(network.inputs, signature.inputs, pixels)
+    }
+
+    def fits(names: Sequence[str], specs: Sequence[InputSpec | OutputSpec]) -> bool:
+        shapes = [tensors[name].shape for name in dict.fromkeys(names) if name in tensors]
+        return len(names) == len(specs) and shapes == [spec.shape for spec in specs]
+
     for name, tensor in tensors.items():
         _require(_fits(tensor.shape), f"the shape of {name!r}")
         _require(not tensor.bounds or tensor.bounds[0] <= tensor.bounds[1], f"a bound of {name!r}")
-    _require(network.input in tensors and tensors[network.input].shape == shape, "the input")
+    _require(fits(network.inputs, signature.inputs), "the input")
     for op in network.ops:
         try:
             _require(op.inputs and made.issuperset(op.inputs), "an input")
             _require(op.output in tensors and op.output not in made, "the output")
             _require(op.kind and getattr(op, "macs", 0) >= 0, "the kind")
             if isinstance(op, net.HostOp):
-                _check_host_op(op, network, dtype)
+                _check_host_op(op, network, dtypes)
             else:
                 _check_accelerator_op(op, tensors)
         except Exception as error:
             raise ValueError(f"in layer {op.name!r:.80}, {error}") from error
         made.add(op.output)
-    _require(network.ops and network.ops[-1].output == network.output, "the output")
+    computed = made.difference(network.inputs).issuperset(network.outputs)
+    _require(computed and fits(network.outputs, signature.outputs), "the output")
 
 
 def _fits(shape: Sequence[int]) -> bool:
@@ -115,7 +152,7 @@ def _check_geometry(op: net.Op, inputs: Sequence[net.Tensor], output: net.Tensor
     _require(bounds.shape(op, inputs) == output.shape, "the output's shape")
 
 
-def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> None:
+def _check_host_op(op: net.HostOp, network: net.Network, input_dtypes: dict[str, str]) -> None:
     """Nodes whose fields set their cost are checked by rule; the rest by running them."""
     inputs, output = [network.tensors[name] for name in op.inputs], network.tensors[op.output]
     node = op.node if isinstance(op, host_ops.Layer) else None
@@ -142,8 +179,7 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtype: str) -> No
 
     def sample(name: str) -> Any:
         tensor = network.tensors[name]
-        dtype = np.dtype(np.int32 if tensor.bounds else np.float32)
-        dtype = np.dtype(input_dtype) if name == network.input else dtype
+        dtype = input_dtypes.get(name, "int32" if tensor.bounds else "float32")
         ends = np.array(tensor.bounds or (0, 0), dtype)
         return np.resize(ends, (1, *tensor.shape))
 

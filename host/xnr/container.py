@@ -31,7 +31,7 @@ from host.errors import XnoriteError
 from host.xnr.names import Stored
 
 MAGIC = b"\x89XNR\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 29
 """Of the file, and of its contents unpacked."""
 MAX_INDEX_BYTES = 1 << 23

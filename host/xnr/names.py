@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from host.ir import graph, host_ops, network
-from host.ir.signature import Signature
+from host.ir.signature import InputSpec, OutputSpec, Signature
+from host.xnr import contents, version_1
 from hw.config import Config
 
 
@@ -31,7 +32,16 @@ _HOST_OP = f"{_NODE} macs why fix"
 _WINDOW = "stride dilation padding pad_value groups"
 
 TYPES = (
-    stored("model.Signature", Signature, "shape dtype channel_axis mean std"),
+    stored("xnr.Compiled", version_1.Compiled, "signature config from_pixels from_own_input"),
+    stored("replay.Replay", version_1.Replay, "signature config network x device problem"),
+    stored("network.Network", version_1.Network, "input output tensors ops"),
+    stored("Compiled", contents.Compiled, "signature config variants"),
+    stored("Variant", contents.Variant, "pixels network"),
+    stored("Replay", contents.Replay, "signature config network inputs device problem"),
+    stored("Network", network.Network, "inputs outputs tensors ops"),
+    stored("Signature", Signature, "inputs outputs unused_inputs"),
+    stored("model.Signature", InputSpec, "shape dtype channel_axis mean std name quantisation"),
+    stored("Output", OutputSpec, "name shape dtype"),
     stored(
         "config.Config",
         Config,
@@ -70,7 +80,6 @@ TYPES = (
     stored("network.SpaceToDepth", network.SpaceToDepth, f"{_NODE} block"),
     stored("network.DepthToSpace", network.DepthToSpace, f"{_NODE} block"),
     stored("network.Upsample", network.Upsample, f"{_NODE} factor"),
-    stored("network.Network", network.Network, "input output tensors ops"),
     stored("host_ops.Layer", host_ops.Layer, f"{_HOST_OP} node whole"),
     stored(
         "host_ops.ToFloat",

@@ -18,7 +18,7 @@ def chain(shape, values, *layers):
         name = f"t{len(ops)}"
         ops.append(kind(name, (last,), name, *fields))
         tensors[last := name] = bounds.infer(ops[-1], tensors)
-    return net.Network("x", last, tensors, tuple(ops))
+    return net.Network(("x",), (last,), tensors, tuple(ops))
 
 
 def conv(inputs, outputs, kernel, stride=1, dilation=1):

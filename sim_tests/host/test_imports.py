@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import host
-from host import demo, xnr
+from host import demo
+from host.api import loading
 from hw.config import SHIPPED
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -102,7 +103,7 @@ def test_a_compiled_model_runs_with_numpy_alone(tmp_path):
 
     model, x = host.load(demo.MODEL), np.full((2, 1, 28, 28), 99, np.uint8)
     compiled, samples, output = tmp_path / "m.xnr", tmp_path / "x.npy", tmp_path / "y.npy"
-    xnr.write(compiled, model, SHIPPED)
+    loading.save(compiled, model, SHIPPED)
     np.save(samples, x)
 
     ran = run("run", compiled, samples, "--device", "numpy", "--output", output)

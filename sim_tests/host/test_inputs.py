@@ -7,16 +7,18 @@ import pytest
 from PIL import Image
 
 from host import XnoriteError
-from host.api.model import Model
+from host.api.model import CompiledModel
 from host.inputs import open_samples
-from host.ir.signature import Signature
+from host.ir.signature import InputSpec, Signature
 
 RGB = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = RGB[..., 0]
 
 
 def model(shape=(4, 6, 3), channel_axis=2):
-    return Model(Signature(shape, "float32", channel_axis, (0.0,), (255.0,)))
+    return CompiledModel(
+        Signature((InputSpec(shape, "float32", channel_axis, (0.0,), (255.0,)),), ()), {}
+    )
 
 
 def read(*paths, of=None):

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from host import XnoriteError
-from host.api.model import Model
+from host.api.model import CompiledModel
 from host.inputs import labels, open_samples
-from host.ir.signature import Signature
+from host.ir.signature import InputSpec, Signature
 
 NAMES = ["café", "T-shirt/top", "ankle boot"]
 TRUTH = [2, 0, 1, 2]
@@ -20,7 +20,9 @@ def read(tmp_path):
     def read(*contents, pictures="abcd", suffix=".txt", **roles):
         for name in pictures:
             Image.new("L", (2, 2)).save(tmp_path / f"{name}.png")
-        model = Model(Signature((2, 2), "float32", None, (0.0,), (255.0,)))
+        model = CompiledModel(
+            Signature((InputSpec((2, 2), "float32", None, (0.0,), (255.0,)),), ()), {}
+        )
         samples = open_samples([tmp_path / f"{name}.png" for name in pictures], model, print)
 
         def file(name, content):

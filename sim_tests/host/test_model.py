@@ -59,7 +59,7 @@ def test_the_batch_axis_may_be_absent(path):
 )
 def test_bad_input(x, message, path):
     with pytest.raises(host.XnoriteError, match=message):
-        host.load(path)._prepare(x)
+        host.load(path).prepare(x)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_model_of_raw_integers(tmp_path):
     assert run_checked(model, np.uint8([0, 101, 255])).tolist() == [[-50, 0.5, 65]]
     for value in (128, 0.5):
         with pytest.raises(host.XnoriteError, match=f"holds {value}.*-128 to 127"):
-            model._prepare([0, 0, value])
+            model.prepare([0, 0, value])
 
 
 def test_float_layers_give_the_same_bits_in_any_batch(tmp_path):

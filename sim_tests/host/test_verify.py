@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import host
-from host.api.model import Model
+from host.api.model import CompiledModel
 from host.ir import network as net
 from host.ir import reference
 from host.tools.verify import verify
@@ -25,7 +25,7 @@ def model(tmp_path):
 
 
 def ops(model, kind):
-    return [op for op in model._network(False).ops if isinstance(op, kind)]
+    return [op for op in model.network(pixels=False).ops if isinstance(op, kind)]
 
 
 class FaultyDevice:
@@ -34,15 +34,17 @@ class FaultyDevice:
     def __init__(self, tensor, element, when_traced=True):
         self.tensor, self.element, self.when_traced = tensor, element, when_traced
 
-    def run(self, model, x):
-        network, x = model._prepare(x)
-        return host.Result(self._faulty(network, x)[network.output], 0, {})
+    def _run_network(self, network, x):
+        y = self._faulty(network, x)[network.output]
+        return host.Result(y, 0, {}, {network.output: y})
 
     def _trace(self, network, x):
-        return self._faulty(network, x) if self.when_traced else reference.run(network, x, True)
+        return (
+            self._faulty(network, x) if self.when_traced else reference.run(network, x, keep=True)
+        )
 
     def _faulty(self, network, x):
-        values = {network.input: x}
+        values = {network.inputs[0]: x}
         for op in network.ops:
             y = reference.apply(op, network.tensors, *(values[name] for name in op.inputs))
             if op.output == self.tensor:
@@ -64,7 +66,7 @@ def test_all_agree(model):
 def test_a_device_fault_is_charged_to_its_layer_alone(compiled, model):
     op = ops(model, net.Threshold)[0]
     if compiled:
-        model = Model(model._signature, networks={False: model._network(False)})
+        model = CompiledModel(model.signature, {(False,): model.network(pixels=False)})
     found = verify(model, X, FaultyDevice(op.output, (1, 2, 3, 0)), first_sample=10)
     fault = found.device_fault
     assert (fault.layer, fault.sample, fault.element) == (op.name, 11, (2, 3, 0))

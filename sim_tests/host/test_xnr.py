@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import host
-from host import XnoriteError, compiler, demo, xnr
+from host import XnoriteError, compiler, demo
+from host.api import loading
 from host.ir import reference
 from host.xnr import container, names
 from hw.config import SHIPPED, TINY
@@ -29,14 +30,14 @@ MODELS = [
 
 
 def output(model, x):
-    network, x = model._prepare(x)
+    [(network, (x,), _)] = model.prepare(x)
     return reference.run(network, x)[network.output]
 
 
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     path = tmp_path_factory.mktemp("xnr") / "demo.xnr"
-    xnr.write(path, host.load(demo.MODEL), SHIPPED)
+    loading.save(path, host.load(demo.MODEL), SHIPPED)
     return path
 
 
@@ -49,9 +50,9 @@ def refused(tmp_path, data, message):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_compiled_model_equals_its_source(shared, tmp_path, name):
     source = host.load(shared / name, mean=127.5, std=100)
-    xnr.write(tmp_path / "m.xnr", source, TINY)
+    loading.save(tmp_path / "m.xnr", source, TINY)
     stored = host.load(tmp_path / "m.xnr")
-    assert (stored.mean, stored.std, stored._config) == (127.5, 100, TINY)
+    assert (stored.mean, stored.std, stored.config) == (127.5, 100, TINY)
     rng = np.random.default_rng(0)
     shape = (2, *source.input_shape)
     for x in (rng.integers(0, 256, shape, np.uint8), rng.integers(-1, 2, shape, np.int8)):
@@ -68,7 +69,7 @@ def test_a_file_of_version_1_still_gives_its_outputs():
 
 
 def test_every_type_of_version_1_can_still_be_built_from_its_fields():
-    types = {each.name: each for each in (xnr._COMPILED, *names.TYPES)}
+    types = {each.name: each for each in names.TYPES}
     for name, *fields in map(str.split, (VERSION_1 / "fields.txt").read_text().splitlines()):
         attributes = [types[name].fields[field] for field in fields]
         inspect.signature(types[name].kind).bind(**dict.fromkeys(attributes))
@@ -150,7 +151,7 @@ def fuzz(seed_file, folder, turns):
             for dtype in (np.uint8, np.float32):
                 x = np.ones((1, *model.input_shape), dtype)
                 output(model, x)
-                compiler.predict(model._prepare(x)[0], model._config)
+                compiler.predict(model.prepare(x)[0].network, model.config)
             outcomes.append("ran")
         except XnoriteError:
             outcomes.append("refused")
@@ -166,5 +167,5 @@ def test_crafted_files(compiled, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("name", MODELS)
 def test_many_crafted_files(shared, tmp_path, name):
-    xnr.write(tmp_path / "m.xnr", host.load(shared / name, mean=127.5), SHIPPED)
+    loading.save(tmp_path / "m.xnr", host.load(shared / name, mean=127.5), SHIPPED)
     fuzz(tmp_path / "m.xnr", tmp_path, 2000)

@@ -48,4 +48,4 @@ class Agreement:
         assert verify(model, x).ok
         result = self.sim.run(model, x)
         np.testing.assert_array_equal(result.output, y)
-        return Outcome(y, result.report, model._prepare(x)[0])
+        return Outcome(y, result.report, model.prepare(x)[0].network)

@@ -29,9 +29,9 @@ def network_of(case, shared):
     if case in LAYERS:
         return conv2d.network(**LAYERS[case].arguments(), pad_value=0, groups=1)[0]
     if case == "demo":
-        return host.load(demo.MODEL)._network(True)
+        return host.load(demo.MODEL).network()
     mean, std = (127.5, 127.5) if case.endswith(".tflite") else (0, 255)
-    return host.load(shared / case, mean, std)._network(True)
+    return host.load(shared / case, mean, std).network()
 
 
 def digest(case, shared):

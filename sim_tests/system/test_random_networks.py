@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import host
-from host import xnr
+from host.api import loading
 from host.ir.network import HostOp
 from host.tools.verify import verify
 from hw.config import SHIPPED
@@ -34,9 +34,9 @@ def test_integer_model_agrees_with_qonnx(seed, tmp_path):
     for x in (case.pixels, case.x):
         assert_agrees(run_checked(model, x), case.y)
         assert verify(model, x).ok
-    xnr.write(tmp_path / "random.xnr", model, SHIPPED)
+    loading.save(tmp_path / "random.xnr", model, SHIPPED)
     assert_agrees(run_checked(host.load(tmp_path / "random.xnr"), case.pixels), case.y)
-    hosted = [op for op in model._network(True).ops if isinstance(op, HostOp) and op.macs]
+    hosted = [op for op in model.network().ops if isinstance(op, HostOp) and op.macs]
     unexplained = [op for op in hosted if op.name not in case.float_layers]
     assert all("grouped layer on float values" in op.why for op in unexplained)
 

@@ -143,9 +143,7 @@ def test_only_float_weights_are_multiplied_on_the_host(name, shared, numpy):
     case = load(shared / name)
     report = numpy.run(case.model, case.inputs[0][:1]).report
     assert 1 <= report["launches"] <= LAUNCHES[name]
-    weights = {
-        node.name: node.weights for node in case.model._graph.nodes if isinstance(node, Conv)
-    }
+    weights = {node.name: node.weights for node in case.model.graph.nodes if isinstance(node, Conv)}
     for layer in hosted(report):
         magnitudes = np.abs(weights[layer]).reshape(len(weights[layer]), -1)
         assert np.ptp(magnitudes, axis=1).any(), f"{layer} has binary weights"

@@ -6,6 +6,7 @@ operator and its place in the file, as model viewers show it.
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -59,11 +60,17 @@ class _File:
             if (name := _name(index)) not in computed:
                 stored = (tensor, self._buffer(index))
                 operators.append(Operator(name, "constant", (), (name,), load_constant, stored))
-        outputs = {
-            _name(i): self._output_type(i, operators)
-            for i in self._indices(self._graph.OutputsAsNumpy())
-        }
-        return Source(operators, inputs, outputs, channels_first=False)
+        results = self._indices(self._graph.OutputsAsNumpy())
+        outputs = {_name(i): self._output_type(i, operators) for i in results}
+        names = self._names({*self._indices(self._graph.InputsAsNumpy()), *results})
+        return Source(operators, inputs, outputs, channels_first=False, names=names)
+
+    def _names(self, indices: set[int]) -> dict[str, str]:
+        """The file's own names for these tensors, which may be missing or repeated."""
+        stored = {i: self._graph.Tensors(i).Name() or b"" for i in indices}
+        names = {_name(i): name.decode(errors="replace") for i, name in stored.items()}
+        uses = Counter(names.values())
+        return {tensor: name for tensor, name in names.items() if name and uses[name] == 1}
 
     def _indices(self, values: Any, lowest: int = 0) -> list[int]:
         indices = vector(values)

@@ -85,7 +85,7 @@ def _network(model: Model, row: Row, speed: int) -> list[Part]:
     with _device(speed) as device, host.open_device("numpy") as reference:
         result = device.run(model, x)
         _compare(row.work, result, reference.run(model, x))
-    predicted = compiler.predict(model._network(True), samples=row.samples)
+    predicted = compiler.predict(model.network(), samples=row.samples)
     return [
         {**{key: layer[key] for key in ("name", "macs", "cycles")}, "predicted": guess["cycles"]}
         for layer, guess in zip(result.report["layers"], predicted["layers"])

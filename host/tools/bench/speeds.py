@@ -105,7 +105,7 @@ def _driver(path: Path) -> tuple[float, ...]:
 
 
 def _compile(path: Path) -> tuple[float, ...]:
-    compiler.predict(host.load(path, 127.5, 127.5)._network(True))
+    compiler.predict(host.load(path, 127.5, 127.5).network())
     return _usage()
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from host import inputs
+from host.api import arrays
 from host.api.model import Model
 from host.errors import XnoriteError
 from host.inputs import labels
@@ -138,7 +139,8 @@ def _archive(path: Path, model: Model, classes: int) -> tuple[Array, Array]:
                     f"it must hold the arrays x and labels, but has {', '.join(archive) or 'none'}"
                 )
             x, truth = (np.asarray(archive[present[0]]) for present in keys)
-        x = x.reshape(model._count(x), *model.input_shape)
+        count = arrays.count_samples(model.signature.inputs[0], x.shape, x.dtype, "the input")
+        x = x.reshape(count, *model.input_shape)
         return x, _checked(truth, len(x), classes)
     except XnoriteError as error:
         raise XnoriteError(f"{path}: {error}") from None

@@ -16,7 +16,6 @@ from host.runtime.driver import Accelerator
 from host.runtime.sim import Ddr, SimPort
 from host.target.report import COUNTER_NAMES
 from host.tools.profile.analysis import Band, Counters, Profile
-from hw.config import SHIPPED
 from hw.registers import Counter
 
 _TIMELINE_STEPS = 400
@@ -53,8 +52,8 @@ def measure(
     waveforms: tuple[Path, int, int] | None = None,
 ) -> Profile:
     """Runs `x` on the simulator. `waveforms` is a VCD file with its first and its last cycle."""
-    network, _ = model._prepare(x)
-    config = model._config or SHIPPED
+    network = model.prepare(x)[0].network
+    config = model.config
     predicted = compiler.predict(network, config, len(x))["cycles"]
     if not predicted:
         raise XnoriteError("no layer of this model runs on the accelerator; `check` says why")

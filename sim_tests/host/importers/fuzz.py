@@ -124,7 +124,7 @@ def read(path):
     if graph and sum(math.prod(graph.shapes[n.output]) + graph.macs(n) for n in graph.nodes) < 1e6:
         reach = [sum(getattr(node, "padding", ())) for node in graph.nodes]
         if max(reach) < 1000:
-            output(graph, np.ones((2, *graph.shapes[graph.input]), graph.input_dtype))
+            output(graph, np.ones((2, *graph.shapes[graph.input]), graph.inputs[0].dtype))
     return message
 
 

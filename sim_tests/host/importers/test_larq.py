@@ -41,7 +41,7 @@ def test_raw_integers_in_and_out(tmp_path):
     bits = model.add("LceQuantize", model.x, dtype="int32")
     model.add("LceDequantize", bits, shape=(1, 4), dtype="int8", grid=(1 / 100, 40))
     graph = load(model, tmp_path)
-    assert (graph.input_dtype, graph.input_quantisation) == ("int8", (0.5, -3))
+    assert (graph.inputs[0].dtype, graph.inputs[0].quantisation) == ("int8", (0.5, -3))
     y = output(graph, np.array([[-128, -4, -3, 127]], np.int8))
     np.testing.assert_array_equal(y, np.array([[-60, -60, 127, 127]], np.int8), strict=True)
 

@@ -50,7 +50,7 @@ def test_larq_vectors_bit_for_bit(shared):
         graph, data = imported(path)
         (conv,) = (node for node in graph.nodes if isinstance(node, g.Conv))
         np.testing.assert_array_equal(conv.weights, data["w"])
-        assert graph.input_dtype == data["x"].dtype
+        assert graph.inputs[0].dtype == data["x"].dtype
         # Larq's reference kernel cannot run this one, so it was recorded with a less exact kernel.
         tolerance = 1e-6 if path.stem == "bconv_zero_c3_float" else 0
         y = evaluate.run(graph, data["x"])[graph.output]

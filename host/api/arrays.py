@@ -1,0 +1,123 @@
+"""Checks the arrays that a model is given."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.errors import XnoriteError
+from host.ir.signature import InputSpec, Signature
+
+Array = NDArray[Any]
+Arrays = tuple[Array, ...]
+"""One for each input of a model, with the same number of samples on the first axis."""
+
+
+def checked(signature: Signature, x: Any) -> Arrays:
+    """`x`, an array or a dict of them, as pixels or in each input's own type."""
+    arrays = []
+    for spec, given in zip(signature.inputs, in_order(signature, x)):
+        called = describe(signature, spec)
+        array = as_array(given, called)
+        array = array.reshape(count_samples(spec, array.shape, array.dtype, called), *spec.shape)
+        arrays.append(array if array.dtype == np.uint8 else own_input(array, spec.dtype, called))
+    check_counts(signature, [len(array) for array in arrays])
+    return tuple(arrays)
+
+
+def by_name(signature: Signature, arrays: Iterable[Array]) -> dict[str, Array]:
+    return {spec.name: array for spec, array in zip(signature.inputs, arrays)}
+
+
+def in_order(signature: Signature, x: Any) -> list[Any]:
+    """What `x` holds for each input."""
+    if isinstance(x, Mapping):
+        check_names(signature, list(x))
+        return [x[spec.name] for spec in signature.inputs]
+    if len(signature.inputs) > 1:
+        raise XnoriteError(
+            f"the model has the inputs {input_names(signature)}; give a dict with an array for each"
+        )
+    return [x]
+
+
+def check_names(signature: Signature, names: Collection[Any]) -> None:
+    wanted = [spec.name for spec in signature.inputs]
+    missing = [name for name in wanted if name not in names]
+    unknown = [name for name in names if name not in (*wanted, *signature.unused_inputs)]
+    problems = [f"there is no array for {_quoted(missing)}"] * bool(missing)
+    problems += [f"the model has no input {_quoted(unknown)}"] * bool(unknown)
+    if problems:
+        raise XnoriteError(f"{', and '.join(problems)}; it takes {input_names(signature)}")
+
+
+def check_counts(signature: Signature, counts: Sequence[int]) -> None:
+    if len(set(counts)) > 1:
+        each = ", ".join(f"{spec.name!r} has {n}" for spec, n in zip(signature.inputs, counts))
+        raise XnoriteError(f"the inputs must have the same number of samples, but {each}")
+
+
+def input_names(signature: Signature) -> str:
+    return _quoted([spec.name for spec in signature.inputs])
+
+
+def describe(signature: Signature, spec: InputSpec) -> str:
+    """How a message refers to an input."""
+    return "the input" if len(signature.inputs) == 1 else f"the input {spec.name!r}"
+
+
+def as_array(given: Any, called: str) -> Array:
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise XnoriteError(f"{called} is not a rectangular array") from None
+
+
+def count_samples(
+    spec: InputSpec, shape: tuple[int, ...], dtype: np.dtype[Any], called: str
+) -> int:
+    """The samples in an array of this shape and type, if the input can take it."""
+    if dtype.kind not in "biuf":
+        raise XnoriteError(f"{called} must hold real numbers, not {dtype}")
+    if 0 in shape:
+        raise XnoriteError(f"{called} is empty: its shape is {shape}")
+    # Axes of length 1 say nothing about the order of the values.
+    if _squeezed(shape) == _squeezed(spec.shape):
+        return 1
+    if shape and _squeezed(shape[1:]) == _squeezed(spec.shape):
+        return shape[0]
+    reordered = sorted(shape[-len(spec.shape) :]) == sorted(spec.shape)
+    raise XnoriteError(
+        f"{called} has the shape {shape}, but the model takes samples of shape {spec.shape}"
+        + ("; transpose the axes to that order" if reordered else "")
+    )
+
+
+def own_input(x: Array, dtype: str, called: str) -> Array:
+    """`x` in the model's own type, which must hold each value."""
+    if dtype == "float32":
+        with np.errstate(over="ignore"):
+            converted = x.astype(np.float32, copy=False)
+        wrong, wanted = ~np.isfinite(converted), "finite float32 numbers"
+    else:
+        limits = np.iinfo(dtype)
+        wrong = ~((x >= limits.min) & (x <= limits.max) & (np.floor(x) == x))
+        wanted = f"raw {dtype} values: whole numbers from {limits.min} to {limits.max}"
+    if wrong.any():
+        at = np.unravel_index(wrong.argmax(), x.shape)
+        raise XnoriteError(
+            f"sample {at[0]} of {called} holds {x[at]} at {[int(i) for i in at[1:]]}, "
+            f"but the model takes {wanted}"
+        )
+    return x.astype(dtype, copy=False)
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _quoted(names: Sequence[Any]) -> str:
+    return ", ".join(map(repr, names))

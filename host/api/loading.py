@@ -1,0 +1,59 @@
+"""From a file to a model, and from a model to a .xnr file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from host.api import pixels
+from host.api.model import CompiledModel, LoadedModel, SourceModel
+from host.errors import XnoriteError
+from host.ir.graph import Graph
+from hw.config import Config
+
+
+def load(path: str | os.PathLike[str], mean: Any = None, std: Any = None) -> LoadedModel:
+    """Reads a QONNX (.onnx, .onnx.gz), Blueoil (.pb), Larq (.tflite) or .xnr file.
+
+    Pictures and uint8 arrays are pixels, and the model's input is (pixel - mean) / std. Each is
+    one number or one per channel, or a dict of those by the input's name. The defaults are 0 and
+    255. A .xnr file has its own.
+    """
+    if not isinstance(path, (str, os.PathLike)):
+        raise XnoriteError(f"the model must be given as a path, not as {type(path).__name__}")
+    path = Path(path)
+    if path.suffix.lower() == ".xnr":
+        return _load_compiled(path, mean, std)
+
+    from host.importers import read_graph
+
+    return from_graph(read_graph(path), mean, std)
+
+
+def from_graph(graph: Graph, mean: Any = None, std: Any = None) -> SourceModel:
+    """All that happens to a graph between importing and lowering happens here."""
+    return SourceModel(pixels.signature_of(graph, mean, std), graph)
+
+
+def save(path: Path, model: LoadedModel, config: Config) -> None:
+    from host import xnr
+
+    variants = tuple(xnr.Variant(each, model.variant(each)) for each in model.variants)
+    xnr.write(path, xnr.Compiled(model.signature, config, variants))
+
+
+def _load_compiled(path: Path, mean: Any, std: Any) -> CompiledModel:
+    from host import xnr
+
+    compiled = xnr.read(path)
+    specs = compiled.signature.inputs
+    for option, given in (("mean", mean), ("std", std)):
+        for spec, wanted in zip(specs, pixels.for_each_input(option, given, specs)):
+            if wanted != (stored := getattr(spec, option)):
+                raise XnoriteError(
+                    f"{path} was compiled for a {option} of {pixels.plain(stored)}, not {given}; "
+                    f"leave the {option} out, or compile the model again"
+                )
+    networks = {variant.pixels: variant.network for variant in compiled.variants}
+    return CompiledModel(compiled.signature, networks, compiled.config)

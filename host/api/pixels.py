@@ -1,0 +1,130 @@
+"""How pixels become a model's inputs: the channel axis, the mean and the deviation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.errors import XnoriteError
+from host.ir import evaluate
+from host.ir import graph as g
+from host.ir.signature import InputSpec, OutputSpec, Signature
+
+Numbers = tuple[float, ...]
+"""One value, or one for each channel."""
+
+
+def signature_of(graph: g.Graph, mean: Any = None, std: Any = None) -> Signature:
+    usual = [
+        _usual_spec(graph, source, entry) for source, entry in zip(graph.inputs, graph.entries)
+    ]
+    means, stds = for_each_input("mean", mean, usual), for_each_input("std", std, usual)
+    if any(min(values) < 1e-12 for values in stds):
+        raise XnoriteError(f"std must be above 0, not {std}")
+    return Signature(
+        inputs=tuple(replace(spec, mean=m, std=s) for spec, m, s in zip(usual, means, stds)),
+        outputs=tuple(
+            OutputSpec(output.name, graph.shapes[output.tensor], output.dtype)
+            for output in graph.outputs
+        ),
+        unused_inputs=graph.unused_inputs,
+    )
+
+
+def for_each_input(option: str, given: Any, specs: Sequence[InputSpec]) -> list[Numbers]:
+    """Spreads a "mean" or a "std" over the inputs. One that it leaves out keeps its own.
+
+    One number is for every input, several are for those with as many channels, and a dict goes
+    by the inputs' names.
+    """
+    present: list[Numbers] = [getattr(spec, option) for spec in specs]
+    if given is None:
+        return present
+    if isinstance(given, Mapping):
+        names = [spec.name for spec in specs]
+        for name in given:
+            if name not in names:
+                known = ", ".join(map(repr, names))
+                raise XnoriteError(f"{option} names the input {name!r}, but the model has {known}")
+        return [for_each_input(option, given.get(spec.name), [spec])[0] for spec in specs]
+
+    values, count = _numbers(option, given), np.size(given)
+    fitting = [count in (1, _channels(spec)) for spec in specs]
+    if not any(fitting):
+        have = " and ".join(
+            f"{spell(spec.shape)} input has {_channels(spec)} channel{'s' * (_channels(spec) > 1)}"
+            for spec in specs
+        )
+        raise XnoriteError(f"{option} has {count} values, but the model's {have}")
+    return [values if fits else own for fits, own in zip(fitting, present)]
+
+
+def normalised(spec: InputSpec, pixels: NDArray[Any]) -> NDArray[Any]:
+    """The model's own input, for samples of pixels."""
+    along = [-1 if axis == spec.channel_axis else 1 for axis in range(len(spec.shape))]
+    mean, std = (np.array(values, np.float32).reshape(along) for values in (spec.mean, spec.std))
+    x = (pixels - mean) / std
+    if spec.dtype == "float32":
+        return x
+    scale, zero = spec.quantisation or (1.0, 0)
+    limits = np.iinfo(spec.dtype)
+    raw = evaluate.ROUNDINGS["half_away"](x / np.float32(scale)) + zero
+    return raw.clip(limits.min, limits.max).astype(spec.dtype)
+
+
+def plain(values: Numbers) -> float | Numbers:
+    return values[0] if len(values) == 1 else values
+
+
+def spell(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def _usual_spec(graph: g.Graph, source: g.Input, entry: g.Node) -> InputSpec:
+    """An input with its default mean and deviation."""
+    # Raw integers with no scale of their own can only be the pixels themselves.
+    raw = source.dtype != "float32" and source.quantisation is None
+    return InputSpec(
+        name=source.name,
+        shape=graph.shapes[source.tensor],
+        dtype=source.dtype,
+        quantisation=source.quantisation,
+        channel_axis=_channel_axis(graph, entry),
+        mean=(0.0,),
+        std=(1.0 if raw else 255.0,),
+    )
+
+
+def _channel_axis(graph: g.Graph, entry: g.Node) -> int | None:
+    assert isinstance(entry, g.Permute)
+    shape, (height, width, channels) = graph.shapes[entry.inputs[0]], graph.shapes[entry.output]
+    if len(shape) != 3:
+        return None
+    first, last = shape == (channels, height, width), shape == (height, width, channels)
+    if first != last:
+        return 0 if first else 2
+    if first:
+        return 2 if list(entry.axes) == sorted(entry.axes) else 0
+    # The model flattens the picture at once, so only the sizes can tell.
+    return 0 if shape[0] <= shape[2] else 2
+
+
+def _channels(spec: InputSpec) -> int:
+    return 1 if spec.channel_axis is None else spec.shape[spec.channel_axis]
+
+
+def _numbers(option: str, given: Any) -> Numbers:
+    try:
+        values = np.asarray(given, np.float64).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.size == 0 or not np.isfinite(values).all():
+        raise XnoriteError(f"{option} must be a finite number, or one per channel, not {given!r}")
+    if np.abs(values).max() > 1e12:
+        raise XnoriteError(f"{option} is too large: {given}")
+    all_equal = (values == values[0]).all()
+    return tuple((values[:1] if all_equal else values).tolist())
