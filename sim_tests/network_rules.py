@@ -6,7 +6,7 @@ import numpy as np
 
 from host.ir import bounds, reference
 from host.ir import network as net
-from host.target.limits import INT32, obstacle
+from host.target.limits import INT32, why_unsupported
 
 
 def run_checked(model, x):
@@ -28,7 +28,7 @@ def run_checked(model, x):
         if hosted:
             assert op.why
         else:
-            assert obstacle(op, network.tensors) is None
+            assert why_unsupported(op, network.tensors) is None
             _check_fields(op, [values[name] for name in op.inputs])
     return values[network.output]
 

@@ -92,7 +92,7 @@ def test_a_model_that_gives_a_map(shared):
 
 def test_compile_keeps_the_mean_and_refuses_others(pixels):
     xnorite("compile", demo.MODEL, "--mean", 5, "--rows", 2, "-o", "m.xnr")
-    assert host.load("m.xnr")._config.rows == 2
+    assert host.load("m.xnr").config.rows == 2
     arguments = ("run", "m.xnr", "x.npy", "--device", "numpy")
     assert "mean 5, std 255" in xnorite(*arguments, "-o", "y.npy").out
     assert np.array_equal(np.load("y.npy"), expected(pixels, mean=5).output)
