@@ -70,6 +70,9 @@ def ranges(op: net.Op, inputs: Sequence[Ranges]) -> Ranges:
         for term, multipliers, shift in zip(inputs, op.multipliers, op.shifts):
             y = y + np.sort(term * multipliers >> shift, axis=0)
         return np.maximum(y, 0) if op.relu else y
+    if isinstance(op, net.Requantise):
+        greatest = 4**op.digits - 1 - op.even
+        return np.array([[0], [greatest]], np.int64).repeat(x.shape[1], axis=1) + op.base
     if isinstance(op, net.Pool):
         return _pool(op, x)
     if isinstance(op, net.Concat):
@@ -91,6 +94,8 @@ def _including(x: Ranges, value: int) -> Ranges:
 def _conv(op: net.Conv, x: Ranges) -> Ranges:
     if any(op.padding):
         x = _including(x, op.pad_value)
+    if op.gains is not None:
+        x = x * op.gains
     low, high = x.reshape(2, op.groups, -1, 1)
 
     def per_input(weights: NDArray[Any]) -> NDArray[Any]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from host.numerics.geometry import Pair, Sides
 
 NARROW_SPAN = 255
+MAX_GAIN = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,11 @@ class Conv(Op):
     padding: Sides = (0, 0, 0, 0)
     pad_value: int = 0
     groups: int = 1
+    gains: NDArray[Any] | None = None
+    """int64 [input channels], each 1 to `MAX_GAIN`: a factor on the weights that read the channel.
+
+    It joins inputs of different scales. Time grows with the signed binary digits of each factor.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +117,48 @@ class Scale(Op):
     bias: NDArray[Any]
     """int64 [C], within int32."""
     relu: bool = False
+
+
+STREAM_DIGITS = 7
+STREAM_SPAN = 4**STREAM_DIGITS - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Requantise(Op):
+    """Scales a sum, adds a residual, bends the result at one place and rounds it to a few bits.
+
+    With every array taken at the channel, and all shifts rounding down:
+
+        x = clip(inputs[0] + offset, -2 ** 26, 2 ** 26 - 1)
+        q = clip(x * multipliers[x >= 0] >> shifts, -2 ** 16, 2 ** 16 - 1)
+        y = q - knee + 4 * inputs[1]
+        v = clip((y * slopes[y >= 0] >> 13) + lift, 0, 2 ** 16 - 1)
+        output = base + the top `digits` base-4 digits of v
+
+    The first input is made by a `Conv` or a sum `Pool`, or is narrow, or is a stream. A *stream*
+    is the output of a `Requantise` with `STREAM_DIGITS`, whose base is 0. The second input may be
+    absent, and else is a stream.
+    """
+
+    KIND = "requantise"
+
+    offset: NDArray[Any]
+    """int64 [C], within int32."""
+    multipliers: NDArray[Any]
+    """int64 [2][C], signed 27-bit. Unequal ones make a ReLU or a PReLU before the add."""
+    shifts: NDArray[Any]
+    """int64 [C], each 10, 16, 22 or 28."""
+    knee: NDArray[Any]
+    """int64 [C], unsigned 16-bit."""
+    slopes: NDArray[Any]
+    """int64 [2][C], signed 18-bit. Unequal ones make a PReLU or a clip after the add."""
+    lift: NDArray[Any]
+    """int64 [C], signed 18-bit."""
+    digits: int
+    """1 to 4, or `STREAM_DIGITS`."""
+    even: bool = False
+    """Whether the lowest bit is cleared, for an odd number of bits: ±1 is one digit, base -1."""
+    base: int = 0
 
 
 MEAN_SHIFT = 22

@@ -69,6 +69,8 @@ def _taps(
 def _conv(op: net.Conv, x: Array) -> Array:
     outputs, kernel_height, kernel_width, _ = op.weights.shape
     padded = _pad(x.astype(np.int32, copy=False), op.padding, op.pad_value)
+    if op.gains is not None:
+        padded = padded * op.gains
     rows = op.weights.reshape(op.groups, outputs // op.groups, -1)
 
     # Floats are far quicker than integers, and exact while no partial sum can outgrow them.
@@ -114,6 +116,17 @@ def _scale(op: net.Scale, *inputs: Array) -> Array:
     for x, multipliers, shift in zip(inputs, op.multipliers, op.shifts):
         y = y + (x.astype(np.int64) * multipliers >> shift)
     return np.maximum(y, 0) if op.relu else y
+
+
+def _requantise(op: net.Requantise, sums: Array, residual: Array | None = None) -> Array:
+    x = np.clip(sums + op.offset, -(1 << 26), (1 << 26) - 1)
+    product = x * np.where(x < 0, *op.multipliers)
+    y = np.clip(product >> op.shifts, -(1 << 16), (1 << 16) - 1) - op.knee
+    if residual is not None:
+        y += 4 * residual
+    value = np.clip((y * np.where(y < 0, *op.slopes) >> 13) + op.lift, 0, (1 << 16) - 1)
+    code = value >> 16 - 2 * op.digits
+    return op.base + (code & ~1 if op.even else code)
 
 
 def _pool(op: net.Pool, x: Array) -> Array:
@@ -162,6 +175,7 @@ _MEANINGS: dict[type[net.Op], Callable[..., Array]] = {
     net.Conv: _conv,
     net.Threshold: _threshold,
     net.Scale: _scale,
+    net.Requantise: _requantise,
     net.Pool: _pool,
     net.Concat: _concat,
     net.Select: _select,

@@ -71,7 +71,12 @@ TYPES = (
     stored("graph.Softmax", graph.Softmax, f"{_NODE} log"),
     stored("graph.TopK", graph.TopK, f"{_NODE} k"),
     stored("network.Tensor", network.Tensor, "shape bounds"),
-    stored("network.Conv", network.Conv, f"{_NODE} weights macs {_WINDOW}"),
+    stored("network.Conv", network.Conv, f"{_NODE} weights macs {_WINDOW} gains"),
+    stored(
+        "network.Requantise",
+        network.Requantise,
+        f"{_NODE} offset multipliers shifts knee slopes lift digits even base",
+    ),
     stored("network.Threshold", network.Threshold, f"{_NODE} table falling base"),
     stored("network.Scale", network.Scale, f"{_NODE} multipliers shifts bias relu"),
     stored("network.Pool", network.Pool, f"{_NODE} mode window stride padding"),
