@@ -3,10 +3,11 @@
 Public are the names below and the modules `blueoil`, `training` and `winograd`.
 """
 
+from host.api.device import Device
+from host.api.devices import open_device
 from host.api.loading import load
 from host.api.model import Model
+from host.api.result import Result
 from host.errors import XnoriteError
-from host.runtime.device import Device, Result
-from host.runtime.devices import open_device
 
 __all__ = ["Device", "Model", "Result", "XnoriteError", "load", "open_device"]

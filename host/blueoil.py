@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from host.api.device import Device
 from host.errors import XnoriteError
 from host.numerics import geometry
 from host.runtime import packing
-from host.runtime.device import Device
 from hw.isa import QWORD_LANES as _LANES
 
 __all__ = ["pack_input_to_qwords", "quantized_conv2d_kn2row", "tca_conv2d"]

@@ -78,7 +78,8 @@ FAULTS = [
           "offset = start + other.size", "offset = start + other.image_at",
           f"{_FAULTS} back_to_back"),
     Fault("a failed run does not drain the bus", "host/runtime/driver.py",
-          "forget()\n            control.drain(port)", "forget()", f"{_FAULTS} interrupt"),
+          "forget()\n                control.drain(self._port)", "forget()",
+          f"{_FAULTS} interrupt"),
     Fault("the driver overlooks a fault", "host/runtime/control.py",
           "if now.fault:", "if now.fault == Fault.STALLED:", f"{_FAULTS} leaves"),
 ]

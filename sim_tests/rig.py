@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from host.api.accelerator import Accelerator
 from host.ir import reference
 from host.runtime import control
-from host.runtime.driver import Accelerator
 from host.runtime.sim import SimPort
 from hw.registers import Control, Register
 from hw.sim import Ddr
@@ -45,26 +45,25 @@ class Rig(Accelerator):
         self.port = GuardedPort(config, Ddr(stress=stress, seed=seed))
         super().__init__("sim", self.port)
         self.tamper = None  # called with (program, window), for the next launch only
+        self.port.before_start = self.poison
+        self.driver.on_completion = self.assert_wrote_only_maps
 
-    def _launch(self, program, *arguments):
-        self.program, maps = program, slice(program.outputs_at, program.image_at)
+    def poison(self, window):
+        self.program = program = self.driver.running.program
+        maps = slice(program.outputs_at, program.image_at)
+        window[maps] = self.port.noise[maps]
+        tamper, self.tamper = self.tamper, None
+        if tamper:
+            tamper(program, window)
 
-        def poison(window):
-            window[maps] = self.port.noise[maps]
-            tamper, self.tamper = self.tamper, None
-            if tamper:
-                tamper(program, window)
-
-        self.port.before_start = poison
-        log = super()._launch(program, *arguments)
-        self.port.assert_wrote_only(maps.start, maps.stop)
-        return log
+    def assert_wrote_only_maps(self, program, log):
+        self.port.assert_wrote_only(program.outputs_at, program.image_at)
 
     @property
     def idle(self):
         return not control.status(self.port).busy
 
     def check(self, network, x):
-        result = self._run_network(network, x)
+        result = self.run_network(network, x)
         np.testing.assert_array_equal(result.output, reference.run(network, x)[network.output])
         return result

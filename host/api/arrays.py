@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,41 @@ def checked(signature: Signature, x: Any) -> Arrays:
         arrays.append(array if array.dtype == np.uint8 else own_input(array, spec.dtype, called))
     check_counts(signature, [len(array) for array in arrays])
     return tuple(arrays)
+
+
+def frames(signature: Signature, source: Any) -> Iterator[Arrays]:
+    """Each frame of a stream, checked, and copied because a camera may use its buffer again."""
+    if isinstance(source, (Mapping, str, bytes)) or not isinstance(source, Iterable):
+        raise XnoriteError(
+            f"the frames must be an iterable of samples, not {type(source).__name__}"
+        )
+    return (_frame(signature, frame, number) for number, frame in enumerate(source))
+
+
+def _frame(signature: Signature, frame: Any, number: int) -> Arrays:
+    arrays = []
+    try:
+        for spec, given in zip(signature.inputs, in_order(signature, frame)):
+            called = describe(signature, spec)
+            x = _in_own_order(spec, as_array(given, called).copy(), called)
+            arrays.append(x if x.dtype == np.uint8 else own_input(x, spec.dtype, called))
+    except XnoriteError as error:
+        raise XnoriteError(f"frame {number}: {error}") from None
+    return tuple(arrays)
+
+
+def _in_own_order(spec: InputSpec, x: Array, called: str) -> Array:
+    """One sample with a batch axis. A shape that could be either order is the model's own."""
+    if spec.channel_axis == 0:
+        channels, height, width = spec.shape
+        is_picture = x.shape in ((height, width, channels), (1, height, width, channels))
+        if is_picture and x.shape[-3:] != spec.shape:
+            x = x.reshape(height, width, channels).transpose(2, 0, 1)
+    elif len(spec.shape) == 1 and x.shape[2:] in ((), (1,)) and x.size == spec.shape[0]:
+        x = x.ravel()  # A grey picture, for a model that takes it flattened.
+    if (samples := count_samples(spec, x.shape, x.dtype, called)) != 1:
+        raise XnoriteError(f"{called} holds {samples} samples, but a frame is one")
+    return x.reshape(1, *spec.shape)
 
 
 def by_name(signature: Signature, arrays: Iterable[Array]) -> dict[str, Array]:
@@ -85,7 +120,7 @@ def count_samples(
     if 0 in shape:
         raise XnoriteError(f"{called} is empty: its shape is {shape}")
     # Axes of length 1 say nothing about the order of the values.
-    if _squeezed(shape) == _squeezed(spec.shape):
+    if shape == spec.shape or _squeezed(shape) == _squeezed(spec.shape):
         return 1
     if shape and _squeezed(shape[1:]) == _squeezed(spec.shape):
         return shape[0]

@@ -22,7 +22,7 @@ from host.cli import options, terminal
 from host.errors import XnoriteError
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
     from host.tools.finetune.data import Data
     from host.tools.finetune.tuner import Tuner
 

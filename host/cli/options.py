@@ -17,7 +17,7 @@ from hw import isa
 from hw.config import SHIPPED
 
 if TYPE_CHECKING:
-    from host.api.model import Model
+    from host.api.model import LoadedModel
 
 
 def at_least(least: int, most: int = (1 << 32) - 1) -> Callable[[str], int]:
@@ -102,7 +102,7 @@ def add_save_replay(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_model(args: argparse.Namespace) -> Model:
+def load_model(args: argparse.Namespace) -> LoadedModel:
     """Loads MODEL and prints the mean and deviation, since wrong ones give wrong classes."""
     model = host.load(args.model, mean=args.mean, std=args.std)
     shape = "x".join(map(str, model.input_shape))
@@ -112,7 +112,7 @@ def load_model(args: argparse.Namespace) -> Model:
     return model
 
 
-def open_samples(args: argparse.Namespace, model: Model) -> inputs.Samples:
+def open_samples(args: argparse.Namespace, model: LoadedModel) -> inputs.Samples:
     samples = inputs.open_samples(args.inputs, model, terminal.notice)
     if others := samples.not_pixels():
         terminal.say(

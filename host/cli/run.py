@@ -16,7 +16,7 @@ from host.errors import XnoriteError
 from host.target.report import add_reports
 
 if TYPE_CHECKING:
-    from host.api.model import Model
+    from host.api.model import LoadedModel
     from host.inputs import Samples
     from host.inputs.labels import Labels
 
@@ -94,7 +94,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def classify(
-    args: argparse.Namespace, model: Model, samples: Samples, labels: Labels | None
+    args: argparse.Namespace, model: LoadedModel, samples: Samples, labels: Labels | None
 ) -> None:
     """Runs every sample, prints each as it comes, and then the totals."""
     from host.tools import batches

@@ -1,5 +1,5 @@
-"""Private: turns an integer network into commands."""
+"""Private: turns an integer network into an executable."""
 
-from host.compiler.plan import predict
+from host.compiler.plan import Plan, predict
 
-__all__ = ["predict"]
+__all__ = ["Plan", "predict"]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,44 +17,13 @@ from host.compiler.stages import Launch
 from host.compiler.tile import TilingProblem
 from host.compiler.tile_choice import best_tiling
 from host.errors import XnoriteError
+from host.target.executable import Program, aligned
 from host.target.layout import Form, Placed, TensorLayout, ceil_div
 from hw import isa, registers
 from hw.config import Config
 
-ALIGN_BYTES = 64
-"""No cache line of the CPU holds parts of two regions."""
 _MAX_CYCLES = 3 << 30
 """The counters have 32 bits, and a prediction may be a little short."""
-
-
-@dataclass(frozen=True, eq=False)
-class Program:
-    """From the start of its window: inputs, outputs, other maps, then `image`. Sizes in bytes."""
-
-    inputs: list[Placed]
-    outputs: list[Placed]
-    outputs_at: int
-    scratch_at: int
-    image_at: int
-    image: bytes
-    """The constants, and after them the commands."""
-    list_at: int
-    list_length: int
-    marks: list[str]
-    """The layer that ends at each entry of the log."""
-    predicted: list[float]
-    """The cycle at which each does so."""
-    progress: list[tuple[str, list[int]]]
-    """Each job's layer, and how many commands of each unit there are up to its end."""
-
-    @property
-    def size(self) -> int:
-        return self.image_at + aligned(len(self.image))
-
-    def layer_at(self, unit: int, finished: int) -> str:
-        """The layer of a unit's next command."""
-        index = bisect_right([counts[unit] for _, counts in self.progress], finished)
-        return self.progress[min(index, len(self.progress) - 1)][0]
 
 
 class _End(NamedTuple):
@@ -65,10 +32,6 @@ class _End(NamedTuple):
     layer: str
     store: isa.Store
     stores: int
-
-
-def aligned(size: int) -> int:
-    return ceil_div(size, ALIGN_BYTES) * ALIGN_BYTES
 
 
 def compile_launch(launch: Launch, samples: int, config: Config) -> Program:

@@ -36,7 +36,8 @@ def stages(network: net.Network, keep: bool = False) -> list[Stage]:
     turns = dict.fromkeys(network.inputs, 0)
     for op in network.ops:
         earliest = max((turns[name] for name in op.inputs), default=0)
-        turns[op.output] = earliest + (earliest % 2 == isinstance(op, net.HostOp))
+        host_turn = earliest % 2 == 0
+        turns[op.output] = earliest if host_turn == isinstance(op, net.HostOp) else earliest + 1
 
     result: list[Stage] = []
     for turn in sorted(set(turns.values())):

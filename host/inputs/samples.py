@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from host.api import arrays
-from host.api.model import Model
+from host.api.model import LoadedModel
 from host.errors import XnoriteError
 from host.inputs import pictures
 
@@ -43,7 +43,7 @@ def open_array(path: Path) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def random_pixels(model: Model, samples: int) -> NDArray[np.uint8]:
+def random_pixels(model: LoadedModel, samples: int) -> NDArray[np.uint8]:
     """For timing, where the values do not matter."""
     return np.random.default_rng(0).integers(0, 256, (samples, *model.input_shape), np.uint8)
 
@@ -58,7 +58,7 @@ class _Source:
 
 class Samples:
     def __init__(
-        self, sources: Sequence[_Source], model: Model, notice: Callable[[str], None]
+        self, sources: Sequence[_Source], model: LoadedModel, notice: Callable[[str], None]
     ) -> None:
         self._sources, self._model, self._notice = sources, model, notice
         self._starts = [0, *itertools.accumulate(source.count for source in sources)]
@@ -132,7 +132,9 @@ class Samples:
             self._notice(f"{path.name} is {change}{others}")
 
 
-def open_samples(paths: Sequence[Path], model: Model, notice: Callable[[str], None]) -> Samples:
+def open_samples(
+    paths: Sequence[Path], model: LoadedModel, notice: Callable[[str], None]
+) -> Samples:
     """Checks every file's header now, so that a long run does not stop at a wrong file."""
     files = [file for path in paths for file in _files(path, notice)]
     return Samples([_source(file, model) for file in files], model, notice)
@@ -156,11 +158,11 @@ def _files(path: Path, notice: Callable[[str], None]) -> list[Path]:
     return found
 
 
-def _frame(model: Model) -> pictures.Frame:
+def _frame(model: LoadedModel) -> pictures.Frame:
     return pictures.Frame.of(model.input_shape, model.signature.inputs[0].channel_axis)
 
 
-def _source(path: Path, model: Model) -> _Source:
+def _source(path: Path, model: LoadedModel) -> _Source:
     if path.suffix.lower() not in (".npy", ".npz"):
         with pictures.opened(path):
             pass

@@ -1,1 +1,1 @@
-"""Private: runs networks on a device."""
+"""Private: runs an executable, on the board or the simulator. It never compiles."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 
-from host.compiler.program import Program
 from host.errors import XnoriteError
 from host.runtime.port import Port
+from host.target.executable import Program
 from hw import isa, registers
 from hw.config import Config
 from hw.registers import Control, Counter, Fault, Register, Status
@@ -19,6 +19,8 @@ _DRAIN_POLLS = 10
 _START, _ABORT = Control(start=1).pack(), Control(abort=1).pack()
 _ACKNOWLEDGE = Control(acknowledge=1).pack()
 _DONE = (Register.LOADS_DONE, Register.CONVS_DONE, Register.STORES_DONE)
+_COUNTER_BYTES = 4 * len(Counter)
+_decode_status = functools.cache(Status.unpack)
 _CAUSES = {
     Fault.ABORTED: "was aborted",
     Fault.BAD_COMMAND: "met a corrupt command",
@@ -42,11 +44,11 @@ def identify(port: Port) -> Config:
 
 
 def status(port: Port) -> Status:
-    return Status.unpack(port.read(Register.STATUS))
+    return _decode_status(port.read(Register.STATUS))
 
 
 def counters(port: Port, offset: int = Register.COUNTERS) -> list[int]:
-    return [port.read(offset + 4 * index) for index in range(len(Counter))]
+    return list(map(port.read, range(offset, offset + _COUNTER_BYTES, 4)))
 
 
 def cycles(port: Port) -> int:
@@ -74,29 +76,28 @@ def start(port: Port, program: Program, offset: int) -> None:
     port.write(Register.CONTROL, _START)
 
 
-def finish(
-    port: Port, program: Program, poll_cycles: int, on_poll: Callable[[], None]
-) -> list[list[int]]:
-    """Waits for the end, and gives the counters at each of the program's marks."""
-    limit = int(program.predicted[-1]) * _SLOWEST + _GRACE_CYCLES
-    for _ in range(limit // poll_cycles + 1):
-        port.wait_interrupt(poll_cycles)
-        now = status(port)
-        if now.fault:
-            cause = _CAUSES.get(Fault(now.fault), "failed")
-            raise XnoriteError(f"the accelerator {cause}, {_whereabouts(port, program, now)}")
-        if not now.busy:
-            break
-        on_poll()
-    else:
-        where = _whereabouts(port, program, status(port))
-        raise XnoriteError(f"the accelerator timed out after {limit:,} cycles, {where}")
-
-    if [port.read(register) for register in _DONE] != program.progress[-1][1]:
+def has_ended(port: Port, program: Program, waited_cycles: int) -> bool:
+    """Raises if the run has failed, or if it should have ended long ago."""
+    now = status(port)
+    if now.fault:
+        cause = _CAUSES.get(Fault(now.fault), "failed")
+        raise XnoriteError(f"the accelerator {cause}, {_whereabouts(port, program, now)}")
+    if now.busy:
+        limit = int(program.predicted[-1]) * _SLOWEST + _GRACE_CYCLES
+        if waited_cycles > limit:
+            where = _whereabouts(port, program, now)
+            raise XnoriteError(f"the accelerator timed out after {limit:,} cycles, {where}")
+        return False
+    if list(map(port.read, _DONE)) != list(program.progress[-1][1]):
         where = _whereabouts(port, program, now)
         raise XnoriteError(f"the accelerator did not run the commands that it was given, {where}")
+    return True
+
+
+def read_log(port: Port, program: Program) -> list[list[int]]:
+    """The counters at each mark of the program that has just ended."""
     entries = range(len(program.marks) - 1)
-    log = [counters(port, registers.LOG_OFFSET + 4 * len(Counter) * entry) for entry in entries]
+    log = [counters(port, registers.LOG_OFFSET + _COUNTER_BYTES * entry) for entry in entries]
     return [*log, counters(port)]
 
 

@@ -2,154 +2,141 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from host.compiler.plan import MAX_WINDOW_BYTES, Plan
-from host.compiler.program import Program
-from host.compiler.stages import Launch
 from host.errors import XnoriteError
-from host.ir import network as net
 from host.runtime import control
-from host.runtime.device import Device, Progress
 from host.runtime.memory import DmaMemory
 from host.runtime.port import Port
-from host.target.report import COUNTER_NAMES, Report
+from host.target.executable import MAX_WINDOW_BYTES, Program
+from host.target.report import COUNTER_NAMES, Log
 from hw.registers import Counter
 
-Values = dict[str, NDArray[Any]]
+
+class Completion(NamedTuple):
+    outputs: NDArray[np.uint8]
+    """The program's window, from `outputs_at` to `scratch_at`."""
+    log: Log
 
 
-class Accelerator(Device):
-    """However a run or the process ends, it first lets the bus come to rest."""
+@dataclass(eq=False)
+class Ticket:
+    """A launch that has been submitted."""
+
+    program: Program
+    waited_cycles: int = 0
+    outcome: Completion | XnoriteError | None = None
+
+
+class Driver:
+    """Runs one launch at a time, for any number of threads and streams.
+
+    Whoever next needs the accelerator sees the running launch to its end, and leaves the outcome
+    on its ticket. So a ticket may be waited for late, or never. However the process ends, the bus
+    first comes to rest.
+    """
 
     def __init__(self, name: str, port: Port) -> None:
         try:
-            config = control.identify(port)
+            self.config = control.identify(port)
         except BaseException:
             port.close()
             raise
-        super().__init__(name, config)
-        self._port, self._memory = port, DmaMemory(port, config.num_pe)
-        self._poll_cycles = 20_000
-        self._watch: Callable[[dict[str, int]], object] | None = None
-        """Is given the counters at every poll."""
-        self._release = weakref.finalize(self, _release, port)
+        self.memory_bytes = min(len(port.memory), MAX_WINDOW_BYTES)
+        self.cycles = 0
+        self.running: Ticket | None = None
+        self.poll_cycles = 20_000
+        self.on_poll: Callable[[dict[str, int]], object] | None = None
+        """Is given the counters at every poll that finds the accelerator busy."""
+        self.on_completion: Callable[[Program, Log], object] | None = None
+        self._name, self._port, self._memory = name, port, DmaMemory(port)
+        # Re-entrant, so that a signal's handler may close the device.
+        self._lock = threading.RLock()
+        self._release = weakref.finalize(self, _release, port, self._lock)
+
+    def submit(self, program: Program, packed: list[NDArray[np.uint8]]) -> Ticket:
+        """Starts a program on its packed inputs, and returns while it runs."""
+        with self._lock:
+            while self.running:
+                self._poll(self.running)
+            self._check_open()
+            if not control.drain(self._port):
+                raise XnoriteError(
+                    "the accelerator's bus unit is still waiting for DDR to answer an earlier run; "
+                    "on a board, switch it off and on, and then run `xnorite doctor`"
+                )
+            self.running = ticket = Ticket(program)
+            try:
+                control.start(self._port, program, self._memory.send(program, packed))
+            except BaseException:
+                self.cancel(ticket)
+                raise
+            return ticket
+
+    def wait(self, ticket: Ticket, progress: Callable[[float], object] | None = None) -> Completion:
+        """`progress` is told roughly what share of the launch is done."""
+        while ticket.outcome is None:
+            with self._lock:
+                if ticket is self.running:
+                    self._poll(ticket)
+                if not (progress and ticket is self.running):
+                    continue
+                self._check_open()
+                share = control.cycles(self._port) / ticket.program.predicted[-1]
+            progress(min(share, 1.0))
+        if isinstance(ticket.outcome, XnoriteError):
+            raise ticket.outcome
+        return ticket.outcome
+
+    def cancel(self, ticket: Ticket, error: XnoriteError | None = None) -> None:
+        """Aborts the launch if it is still running."""
+        with self._lock:
+            if ticket is not self.running:
+                return
+            ticket.outcome, self.running = error or XnoriteError("the run was cancelled"), None
+            if self._release.alive:
+                self._memory.forget()
+                control.drain(self._port)
 
     def close(self) -> None:
-        super().close()
+        """A run that is under way ends in an error, at its next poll."""
         self._release()
 
-    def _execute(
-        self, network: net.Network, plan: Plan, x: Any, report: Report, progress: Progress
-    ) -> Values:
-        batches = self._batches(network, plan, x, report, progress)
-        kept = [[values[name] for name in network.outputs] for values in batches]
-        return dict(zip(network.outputs, map(np.concatenate, zip(*kept))))
-
-    def _trace(self, network: net.Network, *x: NDArray[Any]) -> Values:
-        self._check_open()
-        report = Report(network, self.name, self._config, len(x[0]))
-        batches = list(self._batches(network, Plan(network, self._config, True), x, report, None))
-        return {name: np.concatenate([values[name] for values in batches]) for name in batches[0]}
-
-    def _batches(
-        self, network: net.Network, plan: Plan, x: Any, report: Report, progress: Progress
-    ) -> Iterator[Values]:
-        """The tensors of each batch. A batch is prepared while the one before it runs."""
-        size = plan.batch(len(x[0]), min(len(self._port.memory), MAX_WINDOW_BYTES))
-        batches = (
-            _Batch(
-                plan, self._memory, {n: a[start : start + size] for n, a in zip(network.inputs, x)}
-            )
-            for start in range(0, len(x[0]), size)
-        )
-        done, coming = 0, [next(batches)]
-
-        def prepare_next() -> None:
-            if not coming and (following := next(batches, None)):
-                coming.append(following)
-
-        while coming:
-            batch = coming.pop()
-            while batch.program is not None:
-
-                def tell(share: float, batch: _Batch = batch, done: int = done) -> None:
-                    if progress:
-                        progress(done + batch.samples * batch.share_done(share))
-
-                log = self._launch(batch.program, batch.packed, prepare_next, tell)
-                report.add_log(batch.program.marks, log)
-                batch.advance(self._memory.receive(batch.program, batch.samples))
-            done += batch.samples
-            if progress:
-                progress(done)
-            yield batch.values
-            prepare_next()
-
-    def _launch(
-        self,
-        program: Program,
-        packed: list[NDArray[np.uint8]],
-        meanwhile: Callable[[], None],
-        tell: Callable[[float], None],
-    ) -> list[list[int]]:
-        port = self._port
-
-        def on_poll() -> None:
-            tell(min(1.0, control.cycles(port) / program.predicted[-1]))
-            if self._watch:
-                self._watch(dict(zip(COUNTER_NAMES, control.counters(port))))
-
-        if not control.drain(port):
-            raise XnoriteError(
-                "the accelerator's bus unit is still waiting for DDR to answer an earlier run; "
-                "on a board, switch it off and on, and then run `xnorite doctor`"
-            )
-        offset = self._memory.send(program, packed)
+    def _poll(self, ticket: Ticket) -> None:
+        port, program = self._port, ticket.program
         try:
-            control.start(port, program, offset)
-            meanwhile()
-            log = control.finish(port, program, self._poll_cycles, on_poll)
-        except BaseException:
-            self._memory.forget()
-            control.drain(port)
-            raise
-        self.cycles += log[-1][Counter.CYCLES]
-        return log
-
-
-class _Batch:
-    """Runs the host's stages, and stops at each launch with its `program` and `packed` inputs."""
-
-    def __init__(self, plan: Plan, memory: DmaMemory, values: Values) -> None:
-        self.values, self.samples = {}, len(next(iter(values.values())))
-        self._stages, self._memory = iter(plan.stages), memory
-        self._programs, self._launched = plan.programs(self.samples), -1
-        self.program: Program | None = None
-        self.packed: list[NDArray[np.uint8]] = []
-        self.advance(values)
-
-    def advance(self, results: Values) -> None:
-        self.values.update(results)
-        self.program, self._launched = None, self._launched + 1
-        for stage in self._stages:
-            if isinstance(stage, Launch):
-                self.program = self._programs[stage]
-                self.packed = self._memory.pack(self.program, self.values)
+            self._check_open()
+            port.wait_interrupt(self.poll_cycles)
+            self._check_open()
+            ticket.waited_cycles += self.poll_cycles
+            if not control.has_ended(port, program, ticket.waited_cycles):
+                if self.on_poll:
+                    self.on_poll(dict(zip(COUNTER_NAMES, control.counters(port))))
                 return
-            self.values[stage.output] = stage.compute(*(self.values[n] for n in stage.inputs))
+            log = control.read_log(port, program)
+            ticket.outcome, self.running = Completion(self._memory.receive(program), log), None
+        except XnoriteError as error:
+            self.cancel(ticket, error)
+            return
+        self.cycles += log[-1][Counter.CYCLES]
+        if self.on_completion:
+            self.on_completion(program, log)
 
-    def share_done(self, of_launch: float) -> float:
-        return (self._launched + of_launch) / len(self._programs)
+    def _check_open(self) -> None:
+        if not self._release.alive:
+            raise XnoriteError(f"the {self._name} device is closed")
 
 
-def _release(port: Port) -> None:
-    try:
-        control.drain(port)
-    finally:
-        port.close()
+def _release(port: Port, lock: threading.RLock) -> None:
+    with lock:
+        try:
+            control.drain(port)
+        finally:
+            port.close()

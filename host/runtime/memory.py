@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from host.compiler.program import Program
-from host.runtime import packing
 from host.runtime.port import Port
+from host.target.executable import Program
 from hw import isa
 
 
 class DmaMemory:
     """A program's weights and commands are uploaded once, and stay until their room is needed."""
 
-    def __init__(self, port: Port, num_pe: int) -> None:
-        self._port, self._num_pe = port, num_pe
+    def __init__(self, port: Port) -> None:
+        self._port = port
         self._offsets: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
-
-    def pack(self, program: Program, values: dict[str, NDArray[Any]]) -> list[NDArray[np.uint8]]:
-        """Leaves the buffer alone, so it may be called while the accelerator runs."""
-        layouts = [placed.layout for placed in program.inputs]
-        return [packing.pack(values[layout.tensor], layout, self._num_pe) for layout in layouts]
 
     def send(self, program: Program, packed: list[NDArray[np.uint8]]) -> int:
         """Makes the program ready to start, and gives its offset."""
@@ -36,20 +29,12 @@ class DmaMemory:
         self._port.sync_for_device(offset, program.scratch_at)
         return offset
 
-    def receive(self, program: Program, samples: int) -> dict[str, NDArray[Any]]:
-        offset = self._offsets[program]
-        self._port.sync_for_cpu(
-            offset + program.outputs_at, program.scratch_at - program.outputs_at
-        )
-        return {
-            placed.layout.tensor: packing.unpack(
-                self._from(offset + placed.address * isa.QWORD_BYTES),
-                placed.layout,
-                samples,
-                self._num_pe,
-            )
-            for placed in program.outputs
-        }
+    def receive(self, program: Program) -> NDArray[np.uint8]:
+        """A copy of the outputs' part of the window, which is then free for the next launch."""
+        start = self._offsets[program] + program.outputs_at
+        size = program.scratch_at - program.outputs_at
+        self._port.sync_for_cpu(start, size)
+        return self._port.memory[start : start + size].copy()
 
     def forget(self) -> None:
         """After a failed run, nothing in the buffer can be trusted."""

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from host.compiler.plan import MAX_WINDOW_BYTES
 from host.errors import XnoriteError
+from host.target.executable import MAX_WINDOW_BYTES
 from hw.config import SHIPPED, Config
 from hw.registers import Control, Register
 from hw.sim import BuildError, Ddr, SimulationError, Simulator

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from host.ir import network as net
@@ -11,23 +12,57 @@ from hw.registers import Counter
 
 COUNTER_NAMES = [counter.name.lower() for counter in Counter]
 
+Log = Sequence[Sequence[int]]
+"""Every counter of the accelerator, at the end of each layer of a launch."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """What is known of a layer before it runs."""
+
+    name: str
+    op: str
+    where: str
+    macs: int
+    why: str = ""
+    fix: str = ""
+
+    def as_dict(self) -> dict[str, Any]:
+        row = {"name": self.name, "op": self.op, "where": self.where, "macs": self.macs}
+        explained = self.why or self.where == "host"
+        return {**row, "cycles": 0, **({"why": self.why, "fix": self.fix} if explained else {})}
+
+
+def rows_of(network: net.Network) -> tuple[Row, ...]:
+    """One for each layer, or two if parts of it run in both places."""
+    rows: dict[tuple[str, str], Row] = {}
+    for op in network.ops:
+        if isinstance(op, net.HostOp):
+            row = Row(op.name, op.kind, "host", op.macs, op.why, op.fix)
+        else:
+            row = Row(op.name, op.kind, "accelerator", getattr(op, "macs", 0))
+        if earlier := rows.get((row.name, row.where)):
+            # The part with the most MACs describes the layer.
+            main = row if row.macs > earlier.macs else earlier
+            row = replace(main, macs=earlier.macs + row.macs)
+        rows[row.name, row.where] = row
+    return tuple(rows.values())
+
 
 class Report:
-    """One row for each layer, or two if parts of it run in both places."""
-
-    def __init__(self, network: net.Network, device: str, config: Config, samples: int) -> None:
+    def __init__(
+        self,
+        rows: Iterable[Row],
+        *,
+        device: str,
+        config: Config,
+        samples: int,
+        memory_bytes: int | None,
+    ) -> None:
         self._head = {"device": device, "clock_mhz": config.clock_mhz, "samples": samples}
+        self._memory_bytes = memory_bytes
+        self._rows = {(row.name, row.where): row.as_dict() for row in rows}
         self.launches = self.cycles = 0
-        self._rows: dict[tuple[str, str], dict[str, Any]] = {}
-        for op in network.ops:
-            where = "host" if isinstance(op, net.HostOp) else "accelerator"
-            macs = op.macs if isinstance(op, (net.HostOp, net.Conv)) else 0
-            fresh = {"name": op.name, "op": op.kind, "where": where, "macs": 0, "cycles": 0}
-            row = self._rows.setdefault((op.name, where), fresh)
-            if row is fresh or macs > row["macs"]:
-                row["op"] = op.kind
-                row.update({"why": op.why, "fix": op.fix} if isinstance(op, net.HostOp) else {})
-            row["macs"] += macs
 
     def add_launch(self, layers: Sequence[str], ends: Sequence[int]) -> None:
         """`ends` are the cycles at which the layers finish."""
@@ -36,8 +71,7 @@ class Report:
         self.launches += 1
         self.cycles += ends[-1]
 
-    def add_log(self, layers: Sequence[str], log: Sequence[Sequence[int]]) -> None:
-        """A launch from the accelerator's log: every counter, at the end of each layer."""
+    def add_log(self, layers: Sequence[str], log: Log) -> None:
         self.add_launch(layers, [counts[Counter.CYCLES] for counts in log])
         for layer, before, after in zip(layers, [[0] * len(Counter), *log], log):
             row = self._rows[layer, "accelerator"]
@@ -46,19 +80,26 @@ class Report:
                 totals[name] += end - start
 
     def as_dict(self) -> dict[str, Any]:
-        totals = {"launches": self.launches, "cycles": self.cycles}
-        return {**self._head, **totals, "layers": list(self._rows.values())}
+        return {
+            **self._head,
+            "launches": self.launches,
+            "cycles": self.cycles,
+            "memory_bytes": self._memory_bytes,
+            "layers": list(self._rows.values()),
+        }
 
 
 def add_reports(total: dict[str, Any], report: dict[str, Any]) -> dict[str, Any]:
-    """The report of two batches together."""
+    """The report of two batches together. `total` may be empty."""
     if not total:
         return report
     layers = {_row_key(layer): layer for layer in total["layers"]}
     for layer in report["layers"]:
         earlier = layers.get(_row_key(layer))
         layers[_row_key(layer)] = _add(earlier, layer) if earlier else layer
-    return {**_add(total, report), "layers": list(layers.values())}
+    needs = [total["memory_bytes"], report["memory_bytes"]]
+    memory_bytes = None if None in needs else max(needs)
+    return {**_add(total, report), "memory_bytes": memory_bytes, "layers": list(layers.values())}
 
 
 def _row_key(layer: dict[str, Any]) -> tuple[str, ...]:
@@ -66,7 +107,9 @@ def _row_key(layer: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _add(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    total = {**a, **{key: a[key] + b[key] for key in ("samples", "launches", "cycles") if key in a}}
+    total = dict(a)
+    for key in a.keys() & {"samples", "launches", "cycles"}:
+        total[key] += b[key]
     if "counters" in a:
         total["counters"] = {key: n + b["counters"][key] for key, n in a["counters"].items()}
     return total

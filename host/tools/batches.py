@@ -21,9 +21,10 @@ from host.tools import replay
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from host.api.model import Model
+    from host.api.device import InspectableDevice
+    from host.api.model import LoadedModel
+    from host.api.result import Result
     from host.inputs import Samples
-    from host.runtime.device import Device, Result
 
 _MAX_SAMPLES = 256
 _MAX_VALUES = 1 << 22
@@ -35,12 +36,12 @@ Progress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Job:
-    model: Model
+    model: LoadedModel
     device: str
     replay_path: Path | None = None
     """Where to save a batch that fails."""
 
-    def run(self, device: Device, x: NDArray[Any], progress: Progress) -> Result:
+    def run(self, device: InspectableDevice, x: NDArray[Any], progress: Progress) -> Result:
         with replay.saving_failure(self.replay_path, device, self.model, x):
             return device.run(self.model, x, progress)
 

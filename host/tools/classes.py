@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from host.ir import graph
 
 if TYPE_CHECKING:
-    from host.api.model import Model
+    from host.api.model import LoadedModel
     from host.inputs import Samples
 
 
@@ -23,7 +23,7 @@ class Classifier:
     """Whether the model itself ranks the classes, and gives no scores."""
 
     @classmethod
-    def of(cls, model: Model, samples: Samples) -> Classifier | None:
+    def of(cls, model: LoadedModel, samples: Samples) -> Classifier | None:
         """None for a model whose output is something else, such as a map or a single value."""
         if len(model.outputs) > 1:
             return None

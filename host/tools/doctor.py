@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from host.api.accelerator import Accelerator
 from host.errors import XnoriteError
 from host.runtime import board_checks
 from host.runtime.board import BoardPort
 from host.runtime.board_checks import BoardError
-from host.runtime.driver import Accelerator
 from hw.config import SHIPPED
 
 _INTERRUPT_CYCLES = 1_000_000
@@ -102,7 +102,7 @@ def _describe_buffer() -> str:
 
 def _describe_bitstream() -> str:
     with Accelerator("board", BoardPort()) as device:
-        config = device._config
+        config = device.config
     return (
         f"{config.rows} rows of {config.num_pe} PEs, "
         f"{config.macs_per_cycle:,} MACs a cycle at {config.clock_mhz} MHz"

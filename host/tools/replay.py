@@ -11,26 +11,28 @@ from numpy.typing import NDArray
 
 from host import compiler, xnr
 from host.api import arrays
-from host.api.model import CompiledModel, Model
+from host.api.model import CompiledModel, LoadedModel
 from host.errors import XnoriteError
 from host.tools.verify import verify
 from host.xnr import Replay
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import InspectableDevice
 
 
-def save(path: Path, device: Device, model: Model, x: Any, problem: str, sample: int = 0) -> None:
+def save(
+    path: Path, device: InspectableDevice, model: LoadedModel, x: Any, problem: str, sample: int = 0
+) -> None:
     """Where the samples of `x` take several networks, it saves those that share `sample`'s."""
     parts = model.prepare(x)
     network, inputs, _ = next(p for p in parts if p.indices is None or sample in p.indices)
-    replay = Replay(model.signature, device._config, network, inputs, device.name, problem)
+    replay = Replay(model.signature, device.config, network, inputs, device.name, problem)
     xnr.write_replay(path, replay)
 
 
 @contextlib.contextmanager
 def saving_failure(
-    path: Path | None, device: Device, model: Model, x: NDArray[Any]
+    path: Path | None, device: InspectableDevice, model: LoadedModel, x: NDArray[Any]
 ) -> Iterator[None]:
     """Saves a replay if the block fails. Inputs that the model refuses raise without one."""
     try:
@@ -49,7 +51,7 @@ def rerun(
     progress: Callable[[float], None],
 ) -> str | None:
     """What goes wrong on the simulator, if anything. `progress` goes from 0 to about 1."""
-    from host.runtime.driver import Accelerator
+    from host.api.accelerator import Accelerator
     from host.runtime.sim import Ddr, SimPort
 
     pixels = tuple(x.dtype == "uint8" for x in replay.inputs)
@@ -58,7 +60,7 @@ def rerun(
     expected = 2 * compiler.predict(replay.network, replay.config, len(replay.inputs[0]))["cycles"]
     port = SimPort(replay.config, Ddr(stress=stress_seed is not None, seed=stress_seed or 0))
     with Accelerator("sim", port) as device:
-        device._watch = lambda counters: progress((device.cycles + counters["cycles"]) / expected)
+        device.driver.on_poll = lambda now: progress((device.cycles + now["cycles"]) / expected)
         if waveforms:
             port.record(*waveforms)
         try:

@@ -141,8 +141,8 @@ def _verify(
             _against_float(model.graph, model.lowering_of(network), values, findings)
     if device is None:
         return
-    outputs = device._run_network(network, *inputs).outputs
-    _against_device(network, values, device._trace(network, *inputs), findings)
+    outputs = device.run_network(network, *inputs).outputs
+    _against_device(network, values, device.trace(network, *inputs), findings)
     # A trace stores every map, so an ordinary run has other commands, and can fail alone.
     layers = {op.output: op.name for op in network.ops}
     for tensor, found in outputs.items():

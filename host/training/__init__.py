@@ -20,7 +20,7 @@ from host.training import _passes
 from host.training._products import Array, products_on
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
 
 __all__ = ["conv2d_backward", "conv2d_forward"]
 

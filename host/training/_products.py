@@ -13,7 +13,7 @@ from host.numerics import im2col
 from host.target.limits import MAX_WEIGHT
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
 
 Array = NDArray[Any]
 

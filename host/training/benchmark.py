@@ -11,7 +11,7 @@ from host import training
 from host.numerics import im2col, winograd
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
 
 BACKWARD_TARGET_CYCLES = 85_000
 WINOGRAD_TARGET_SPEEDUP = 1.5

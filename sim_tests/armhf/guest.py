@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import host
-from host.runtime.driver import Accelerator
+from host.api.accelerator import Accelerator
 
 
 class RemotePort:

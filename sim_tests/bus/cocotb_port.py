@@ -6,7 +6,7 @@ from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles, First, RisingEdge
 from cocotbext.avalon import AvalonMMBus, AvalonMMMemoryBFM
 
-from host.runtime.driver import Accelerator
+from host.api.accelerator import Accelerator
 from hw.isa import BEAT_BYTES
 
 BUS_ADDRESS = 0x3F12_3000

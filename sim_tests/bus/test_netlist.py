@@ -8,9 +8,9 @@ import pytest
 from amaranth.back import rtlil
 from cocotb.task import bridge
 
+from host.api.accelerator import Accelerator
 from host.ir import network as net
 from host.ir import reference
-from host.runtime.driver import Accelerator
 from hw.config import TINY
 from hw.core import Core
 from hw.flow.estimate import _SYNTHESIS
@@ -59,7 +59,7 @@ async def a_network(dut):
     @bridge
     def run():
         with Accelerator("cocotb", port) as device:
-            return device._run_network(network, x)
+            return device.run_network(network, x)
 
     result, expected = await run(), reference.run(network, x)[network.output]
     np.testing.assert_array_equal(result.output, expected)

@@ -34,11 +34,11 @@ class FaultyDevice:
     def __init__(self, tensor, element, when_traced=True):
         self.tensor, self.element, self.when_traced = tensor, element, when_traced
 
-    def _run_network(self, network, x):
+    def run_network(self, network, x):
         y = self._faulty(network, x)[network.output]
         return host.Result(y, 0, {}, {network.output: y})
 
-    def _trace(self, network, x):
+    def trace(self, network, x):
         return (
             self._faulty(network, x) if self.when_traced else reference.run(network, x, keep=True)
         )

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import host
-from host import cli, demo
 from host.runtime import board_checks
 from host.runtime.board import BoardPort
 from host.tools import doctor
@@ -58,15 +57,10 @@ def test_cnv_is_exact_and_needs_every_sync(cnv, tmp_path, monkeypatch):
     assert [sync for index, sync in enumerate(syncs) if run(index)[0]] == []
 
 
-def test_the_driver_learns_the_sizes_and_refuses_a_model_compiled_for_others(board, tmp_path):
-    compiled = str(tmp_path / "model.xnr")
-    assert cli.main(["compile", str(demo.MODEL), "-o", compiled]) == 0
-    model = host.load(compiled)
+def test_the_driver_learns_the_sizes_from_the_bitstream(board):
     board.overrides[Register.ARRAY], _ = encode_config(Config(rows=2))
     with host.open_device("board") as device:
-        with pytest.raises(host.XnoriteError, match="rows 4, not 2"):
-            device.run(model, np.zeros(model.input_shape, np.uint8))
-    assert board.launches == 0
+        assert device.config == Config(rows=2)
 
 
 def test_a_batch_larger_than_the_buffer_is_split(tmp_path, monkeypatch):
@@ -114,7 +108,7 @@ board = StandInBoard(pathlib.Path(sys.argv[1]), pytest.MonkeyPatch())
 device = host.open_device("board")
 device.conv2d(X, W)
 board.rtl.write(Register.CONTROL, Control(acknowledge=1).pack())
-device._port.arm_interrupt()
+device.driver._port.arm_interrupt()
 board.rtl.write(Register.CONTROL, Control(start=1).pack())
 board.rtl.run(300)
 assert board.status.busy

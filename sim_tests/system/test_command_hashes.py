@@ -13,8 +13,8 @@ import pytest
 
 import host
 from host import demo
+from host.api import conv2d
 from host.compiler.plan import Plan
-from host.runtime import conv2d
 from host.tools.bench.rows import CNV, ROWS
 from hw.config import SHIPPED
 from sim_tests.conftest import SHARED
@@ -38,7 +38,7 @@ def digest(case, shared):
     """Of every launch's constants and commands."""
     plan, total = Plan(network_of(case, shared), SHIPPED), hashlib.sha256()
     for samples in (1, 16) if case in (CNV, "demo") else (1,):
-        for program in plan.programs(samples).values():
+        for program in plan.executable(samples).programs:
             total.update(program.image)
     return total.hexdigest()[:16]
 

@@ -11,7 +11,7 @@ import pytest
 
 import host
 from host import demo, inputs
-from host.runtime import conv2d
+from host.api import conv2d
 from host.runtime.sim import SimPort
 from host.tools import profile, replay
 from hw.config import SHIPPED
@@ -43,10 +43,10 @@ def test_jobs_give_the_outputs_of_the_numpy_model():
     assert "leaves out the ARM's share" in out
 
 
-def test_a_model_compiled_for_other_sizes_is_refused():
+def test_a_model_compiled_for_other_sizes_is_planned_anew():
     xnorite("compile", demo.MODEL, "--rows", 2, "-o", "m.xnr")
-    for command in ("run", "verify"):
-        assert "rows 2, not 4" in xnorite(command, "m.xnr", PICTURE, status=2).err
+    assert "Ankle boot" in xnorite("run", "m.xnr", PICTURE, "--labels", demo.LABELS).out
+    assert "bit for bit" in xnorite("verify", "m.xnr", PICTURE).out
 
 
 def test_verify_passes_and_saves_nothing():
@@ -115,7 +115,7 @@ def test_the_profile_names_a_layer_that_outgrows_both_buffers_and_its_advice_hel
         w = np.ones((128, 3, 3, 2048 // groups), np.int8)
         network, x = conv2d.network(x, w, 2, 1, 1, 0, groups, None)
         with host.open_device("sim") as device:
-            report = device._run_network(network, x).report
+            report = device.run_network(network, x).report
         return profile.Profile(network, SHIPPED, 12, report, [], [])
 
     deep, grouped = measured(1), measured(4)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from host import XnoriteError
+from host.api import conv2d
+from host.api.accelerator import Accelerator
 from host.ir import reference
-from host.runtime import conv2d
-from host.runtime.driver import Accelerator
 from host.runtime.sim import SimPort
 from hw import isa, registers
 from hw.config import SHIPPED, TINY
@@ -40,10 +40,10 @@ def at_cycle(rig, cycle, action):
 
     def watch(counters):
         if counters["cycles"] >= cycle:
-            rig._watch, rig._poll_cycles = None, 5000
+            rig.driver.on_poll, rig.driver.poll_cycles = None, 5000
             action()
 
-    rig._watch, rig._poll_cycles = watch, max(1, cycle // 4)
+    rig.driver.on_poll, rig.driver.poll_cycles = watch, max(1, cycle // 4)
 
 
 def rewrite(rig, change):
@@ -143,7 +143,7 @@ def test_commands_with_random_fields_stay_in_the_window(rig):
     for seed in range(30):
         rewrite(rig, scramble)
         try:
-            rig._run_network(*layer(seed, side=4))
+            rig.run_network(*layer(seed, side=4))
         except XnoriteError:
             errors += 1
         except AssertionError as error:  # inside the window, it may write anywhere
@@ -170,7 +170,7 @@ def test_a_silent_bus(rig, cycle):
 def test_the_window_cannot_move_during_a_run(rig):
     at_cycle(rig, 500, lambda: rig.port.write(Register.WINDOW_BASE, 0))
     rig.check(*layer(0))
-    assert rig._watch is None
+    assert rig.driver.on_poll is None
 
 
 def test_programs_that_do_not_fit_together_take_turns():
@@ -178,9 +178,9 @@ def test_programs_that_do_not_fit_together_take_turns():
     with Accelerator("sim", SimPort(TINY, memory_bytes=100 << 10)) as device:
         for network, x in cases * 2:
             expected = reference.run(network, x)[network.output]
-            np.testing.assert_array_equal(device._run_network(network, x).output, expected)
+            np.testing.assert_array_equal(device.run_network(network, x).output, expected)
         with pytest.raises(XnoriteError, match="bytes of DMA memory"):
-            device._run_network(*layer(0, side=30))
+            device.run_network(*layer(0, side=30))
 
 
 def resident_bytes():
@@ -198,7 +198,7 @@ def test_launches_back_to_back(launches):
         for launch in range(launches):
             network, x = networks[launch % len(networks)]
             x = rng.permuted(x.ravel()).reshape(x.shape)
-            result = device._run_network(network, x)
+            result = device.run_network(network, x)
             np.testing.assert_array_equal(result.output, reference.run(network, x)[network.output])
             assert result.report["launches"] == 1
             if launch == launches // 10:

@@ -39,7 +39,7 @@ def test_a_trace_has_the_stored_tensors_right():
         inner = 0
         for seed in range(1, 30, 2):
             network, x = random_network(seed, TINY.num_pe)
-            expected, traced = reference.run(network, x, keep=True), rig._trace(network, x)
+            expected, traced = reference.run(network, x, keep=True), rig.trace(network, x)
             for name, value in traced.items():
                 np.testing.assert_array_equal(value, expected[name])
             inner += len(traced) - 2

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import host
+from host.api import conv2d
 from host.compiler import program
 from host.compiler.tile import Residence
 from host.compiler.tile_options import tilings
 from host.ir import network as net
-from host.runtime import conv2d
 from hw import isa
 from hw.config import SHIPPED, TINY
 from sim_tests.random_layers import RandomNetwork

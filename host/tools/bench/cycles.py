@@ -12,10 +12,10 @@ import numpy as np
 
 import host
 from host import compiler, inputs
-from host.api.model import Model
+from host.api import conv2d
+from host.api.accelerator import Accelerator
+from host.api.model import LoadedModel
 from host.errors import XnoriteError
-from host.runtime import conv2d
-from host.runtime.driver import Accelerator
 from host.runtime.sim import Ddr, SimPort
 from host.tools.bench.layers import Layer
 from host.tools.bench.rows import MEGABYTES_PER_SECOND, Row
@@ -80,7 +80,7 @@ def _layer(layer: Layer, speed: int) -> Part:
     return {"name": str(layer), "macs": layer.macs, "cycles": result.cycles, "predicted": predicted}
 
 
-def _network(model: Model, row: Row, speed: int) -> list[Part]:
+def _network(model: LoadedModel, row: Row, speed: int) -> list[Part]:
     x = inputs.random_pixels(model, row.samples)
     with _device(speed) as device, host.open_device("numpy") as reference:
         result = device.run(model, x)

@@ -77,7 +77,7 @@ def _usage() -> tuple[float, float]:
 
 
 def _driver(path: Path) -> tuple[float, ...]:
-    from host.runtime.driver import Accelerator
+    from host.api.accelerator import Accelerator
     from host.runtime.sim import SimPort
 
     class TimedPort(SimPort):

@@ -15,7 +15,7 @@ import numpy as np
 
 from host import inputs
 from host.api import arrays
-from host.api.model import Model
+from host.api.model import LoadedModel
 from host.errors import XnoriteError
 from host.inputs import labels
 from host.ir.evaluate import Array
@@ -66,7 +66,9 @@ def gathered(batches: Iterable[Array], count: int) -> Array:
         return np.asarray(np.memmap(file, first.dtype, "r", shape=(count, *first.shape[1:])))
 
 
-def read(path: Path, listing: Path | None, model: Model, classes: int, notice: Notice) -> Data:
+def read(
+    path: Path, listing: Path | None, model: LoadedModel, classes: int, notice: Notice
+) -> Data:
     """`listing` names the classes of subfolders, or else gives each sample's true class."""
     if not path.exists():
         raise XnoriteError(f"{path} does not exist")
@@ -130,7 +132,7 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def _archive(path: Path, model: Model, classes: int) -> tuple[Array, Array]:
+def _archive(path: Path, model: LoadedModel, classes: int) -> tuple[Array, Array]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             keys = [[k for k in known if k in archive] for known in (_SAMPLE_KEYS, _LABEL_KEYS)]

@@ -16,7 +16,7 @@ from host.tools.finetune import gradients, grid
 from host.tools.finetune.parameter import Parameter
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
 
 _MOMENTUM = 0.1
 _PIXELS = (0, 1, 2)

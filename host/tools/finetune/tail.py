@@ -14,7 +14,7 @@ from host.tools.finetune.document import Document, Field
 from host.tools.finetune.parameter import Parameter
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
 
 _BINARY_PACE = 0.2
 """In steps of the grid, per update."""

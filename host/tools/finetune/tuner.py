@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from host.api.model import Model, SourceModel
+from host.api.model import LoadedModel, SourceModel
 from host.errors import XnoriteError
 from host.ir import graph as g
 from host.ir.evaluate import Array
@@ -20,7 +20,7 @@ from host.tools.finetune.document import Document, Field
 from host.tools.finetune.tail import Tail, trained_fields
 
 if TYPE_CHECKING:
-    from host.runtime.device import Device
+    from host.api.device import Device
 
 Progress = Callable[[float], None]
 """Takes the share of the work that is done."""
@@ -31,7 +31,9 @@ _SAMPLES_AT_ONCE = 256
 
 
 class Tuner:
-    def __init__(self, path: Path, model: Model, convs: int | None, keep_statistics: bool) -> None:
+    def __init__(
+        self, path: Path, model: LoadedModel, convs: int | None, keep_statistics: bool
+    ) -> None:
         """`model` is the file at `path`, loaded with its mean and deviation."""
         self._model, self._document = model, Document(path)
         graph = self._document.graph()

@@ -5,16 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from host import compiler
-from host.api.model import Model
-from host.compiler.program import Program
+from host.api.accelerator import Accelerator
+from host.api.device import Progress
+from host.api.model import LoadedModel
 from host.errors import XnoriteError
-from host.runtime.device import Progress
-from host.runtime.driver import Accelerator
 from host.runtime.sim import Ddr, SimPort
-from host.target.report import COUNTER_NAMES
+from host.target.executable import Program
+from host.target.report import COUNTER_NAMES, Log
 from host.tools.profile.analysis import Band, Counters, Profile
 from hw.registers import Counter
 
@@ -22,45 +20,45 @@ _TIMELINE_STEPS = 400
 _LEAST_POLL_CYCLES = 32
 
 
-class _Watched(Accelerator):
+class _Recorder:
     """Keeps the counters through all launches, as if they were one."""
 
-    def __init__(self, port: SimPort, poll_cycles: int) -> None:
-        super().__init__("sim", port)
+    def __init__(self) -> None:
         self.timeline: list[Counters] = []
         self.bands: list[Band] = []
         self._earlier = dict.fromkeys(COUNTER_NAMES, 0)
-        self._poll_cycles, self._watch = poll_cycles, self._note
 
-    def _note(self, counters: Counters) -> None:
+    def note(self, counters: Counters) -> None:
         self.timeline.append({name: self._earlier[name] + n for name, n in counters.items()})
 
-    def _launch(self, program: Program, *rest: Any, **named: Any) -> list[list[int]]:
-        log = super()._launch(program, *rest, **named)
+    def end_launch(self, program: Program, log: Log) -> None:
         ends = [self._earlier["cycles"] + counts[Counter.CYCLES] for counts in log]
         self.bands += map(Band, program.marks, [self._earlier["cycles"], *ends], ends)
-        self._note(dict(zip(COUNTER_NAMES, log[-1])))
+        self.note(dict(zip(COUNTER_NAMES, log[-1])))
         self._earlier = self.timeline[-1]
-        return log
 
 
 def measure(
-    model: Model,
-    x: NDArray[Any],
+    model: LoadedModel,
+    x: Any,
     megabytes_per_second: int,
     progress: Progress = None,
     waveforms: tuple[Path, int, int] | None = None,
 ) -> Profile:
     """Runs `x` on the simulator. `waveforms` is a VCD file with its first and its last cycle."""
-    network = model.prepare(x)[0].network
+    parts = model.prepare(x)
+    network, samples = parts[0].network, sum(len(part.inputs[0]) for part in parts)
     config = model.config
-    predicted = compiler.predict(network, config, len(x))["cycles"]
+    predicted = compiler.predict(network, config, samples)["cycles"]
     if not predicted:
         raise XnoriteError("no layer of this model runs on the accelerator; `check` says why")
     port = SimPort(config, Ddr(megabytes_per_second))
-    with _Watched(port, max(predicted // _TIMELINE_STEPS, _LEAST_POLL_CYCLES)) as device:
+    recorder = _Recorder()
+    with Accelerator("sim", port) as device:
+        device.driver.poll_cycles = max(predicted // _TIMELINE_STEPS, _LEAST_POLL_CYCLES)
+        device.driver.on_poll, device.driver.on_completion = recorder.note, recorder.end_launch
         if waveforms:
             port.record(*waveforms)
         report = device.run(model, x, progress).report
     bandwidth = megabytes_per_second / config.clock_mhz
-    return Profile(network, config, bandwidth, report, device.timeline, device.bands)
+    return Profile(network, config, bandwidth, report, recorder.timeline, recorder.bands)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from host.api.accelerator import Accelerator
+from host.api.device import InspectableDevice
+from host.api.numpy_device import NumpyDevice
 from host.errors import XnoriteError
-from host.runtime.device import Device
-from host.runtime.driver import Accelerator
-from host.runtime.model_device import NumpyDevice
 
 NAMES = ("sim", "numpy", "board")
 
 
-def open_device(name: str = "sim") -> Device:
+def open_device(name: str = "sim") -> InspectableDevice:
     """`sim` is the RTL, cycle by cycle; `numpy` its bit-exact model; `board` the DE10-Nano."""
     if name == "numpy":
         return NumpyDevice()
