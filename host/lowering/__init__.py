@@ -1,8 +1,9 @@
-"""Folds a float `host.ir.graph` into an integer `host.ir.network`. Private to the package.
+"""Lowers a float `host.ir.graph` into an integer `host.ir.network`. Private to the package.
 
 Each tensor of the graph becomes a `Value`: an integer tensor, a scale for each channel, and the
-elementwise steps that are still to be done. A layer that needs its input in some form asks
-`lower` for it, and only then do the steps become thresholds, fixed point or work for the host.
+*steps* that are still to be done, a step being an `Elementwise` node. A layer that needs its input
+in some form asks `forms` for it, and only then do the steps become thresholds, fixed point or work
+for the host. `layers` has the rule for each kind of node, and `precision` the limit on rounding.
 Nothing here looks at a name: a layer is quantised if its numbers are.
 """
 
@@ -16,10 +17,11 @@ from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import Layer
 from host.ir.signature import Pixels, Signature
-from host.lowering import layers, lower, reorder, source
+from host.lowering import forms, layers, reorder, source
 from host.lowering.analysis import GraphAnalysis
+from host.lowering.builder import Builder
 from host.lowering.steps import Steps, arithmetic
-from host.lowering.values import Builder, Value
+from host.lowering.values import Value
 
 __all__ = ["Lowered", "lower_graph"]
 
@@ -40,10 +42,10 @@ def lower_graph(graph: g.Graph, signature: Signature, pixels: Pixels, gain: floa
     specs = dict(zip(graph.entries, signature.inputs))
     from_pixels = {entry: source.normalisation(entry, spec) for entry, spec in specs.items()}
     normalise = {entry: from_pixels[entry] for entry, given in zip(specs, pixels) if given}
-    to_probe = [
-        (*steps, arithmetic("mul", 1.0 if entry in normalise else gain))
+    to_probe = {
+        entry.output: (*steps, arithmetic("mul", 1.0 if entry in normalise else gain))
         for entry, steps in from_pixels.items()
-    ]
+    }
     b = Builder(GraphAnalysis(reorder.steps_first(graph), to_probe, all(pixels)))
     values: dict[str, Value] = {}
     last_reader = {name: node for node in b.analysis.graph.nodes for name in node.inputs}
@@ -53,11 +55,12 @@ def lower_graph(graph: g.Graph, signature: Signature, pixels: Pixels, gain: floa
             if node in specs:
                 value = source.start(b, node, specs[node], normalise.get(node))
             else:
-                value = layers.fold(b, node, [values[name] for name in node.inputs])
+                value = layers.lower_node(b, node, [values[name] for name in node.inputs])
             value = replace(value, source_tensor=node.output)
             if b.analysis.readers[node.output] > 1:
-                value = lower.shared(b, value)
-        if not value.steps or value.steps[-1] is not node:
+                value = forms.shared(b, value)
+        put_off = bool(value.steps) and value.steps[-1] is node
+        if not put_off:
             b.checkpoints.append(value)
         values = {name: kept for name, kept in values.items() if last_reader.get(name) is not node}
         values[node.output] = value
@@ -68,7 +71,7 @@ def lower_graph(graph: g.Graph, signature: Signature, pixels: Pixels, gain: floa
         for value in b.checkpoints
         if len(value.terms) == 1 and value.tensor in network.tensors and value.source_tensor
     )
-    return Lowered(network, checkpoints, normalise, bool(b.analysis.peaks))
+    return Lowered(network, checkpoints, normalise, probed=bool(b.analysis.peaks))
 
 
 def _assemble(b: Builder, outputs: tuple[str, ...]) -> net.Network:

@@ -36,7 +36,8 @@ def of_weights(weights: Array) -> QuantisedWeights | None:
     least = np.where(whole == 0, np.inf, np.abs(rows)).min(axis=1)
     unit = np.where(np.rint(least / unit) == 1, least, unit)
     # Zeros would cost the whole layer another plane of weights.
-    whole[largest == 0], unit[largest == 0] = 1, 0
+    whole[largest == 0] = 1
+    unit[largest == 0] = 0
     return QuantisedWeights(whole.reshape(weights.shape), unit)
 
 
@@ -60,8 +61,8 @@ def _units(rows: Array, pivot: Array, tolerance: Array) -> Array | None:
         unit[pending] = pivot[pending] / parts
         fitting = pending
         for columns in (slice(_SAMPLE), slice(None)):  # The sample rules out most rows cheaply.
-            values, step = rows[fitting, columns], unit[fitting, None]
-            error = np.abs(values - np.rint(values / step) * step)
+            values, tried = rows[fitting, columns], unit[fitting, None]
+            error = np.abs(values - np.rint(values / tried) * tried)
             fitting = fitting[(error <= tolerance[fitting, None]).all(axis=1)]
         if len(fitting):
             pending = np.setdiff1d(pending, fitting, assume_unique=True)

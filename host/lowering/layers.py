@@ -1,4 +1,4 @@
-"""Decides where each node of the graph runs, and folds it there."""
+"""Decides where each node of the graph runs, and lowers it there."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from host.ir import graph as g
 from host.ir import network as net
-from host.lowering import conv, fixed, lower, moves, pool
-from host.lowering.values import Addition, Builder, HostFallback, Value
+from host.lowering import conv, fixed, forms, moves, pool
+from host.lowering.builder import Builder
+from host.lowering.values import Addition, HostFallback, Value
 
 
-def fold(b: Builder, node: g.Node, inputs: list[Value]) -> Value:
+def lower_node(b: Builder, node: g.Node, inputs: list[Value]) -> Value:
     try:
         if isinstance(node, g.Elementwise):
             return _elementwise(b, node, inputs[0])
@@ -23,13 +24,13 @@ def fold(b: Builder, node: g.Node, inputs: list[Value]) -> Value:
             _check_worth_sending(b, node, inputs)
         return _RULES[type(node)](b, node, *inputs)
     except HostFallback as reason:
-        return lower.on_host(b, node, inputs, reason)
+        return forms.on_host(b, node, inputs, reason)
 
 
 def _check_worth_sending(b: Builder, node: g.Node, inputs: list[Value]) -> None:
     if node.output not in b.analysis.wanted:
         raise HostFallback("its input is on the host, and no quantised layer takes its result")
-    if not all(lower.is_quantised(b, value) for value in inputs):
+    if not all(forms.is_quantised(b, value) for value in inputs):
         raise HostFallback("its input is float, and on the host", "quantise the layer before it")
 
 
@@ -49,28 +50,33 @@ def _combine(b: Builder, node: g.Combine, *values: Value) -> Value:
     height, width, channels = b.analysis.graph.shapes[node.output]
     parts = []
     for value in values:
-        value = lower.linear(b, value)
+        value = forms.linear(b, value)
         down, across, depth = b.shape(value)
         if depth != channels:
             raise HostFallback("it spreads one channel over many", "add tensors of equal channels")
         if (down, across) != (height, width):
             factor = (height // down, width // across)
-            value = value.moved_to(b.accelerate(net.Upsample, [value.tensor], factor))
+            value = value.moved_to(b.accelerate(net.Upsample, [value.tensor], factor=factor))
         parts.append(value)
-    total = fixed.add(b, parts[0], parts[1].affine(-1 if node.operator == "sub" else 1), node.name)
-    addends = [lower.quantised(b, value) for value in values]
-    if all(
-        each.float32_exact and each.tensor == part.tensor and b.narrow(each)
-        for each, part in zip(addends, parts)
-    ):
+    first, second = parts
+    if node.operator == "sub":
+        second = second.times(-1)
+    total = fixed.add(b, first, second, name=node.name, like=[*node.inputs, node.output])
+
+    addends = [forms.quantised(b, value) for value in values]
+    exact_codes = (
+        addend.float32_exact and addend.tensor == part.tensor and b.narrow(addend)
+        for addend, part in zip(addends, parts)
+    )
+    if all(exact_codes):
         b.additions.append(Addition(total.terms, node.operator, addends))
     return total
 
 
 _RULES: dict[type[g.Node], Callable[..., Value]] = {
-    g.Conv: conv.fold,
+    g.Conv: conv.lower,
     g.Pad: conv.pad,
-    g.Pool: pool.fold,
+    g.Pool: pool.lower,
     g.Combine: _combine,
     g.Concat: moves.concat,
     g.Select: moves.select,

@@ -1,4 +1,4 @@
-"""Moves elementwise steps in front of the layers that only move values.
+"""Moves steps in front of the layers that only move or choose values.
 
 A quantiser then sits straight after its convolution, and what moves is codes of a few bits. The
 accelerator moves those with any number of channels, and far faster than 32-bit sums.
@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from host.ir import graph as g
+from host.ir.host_ops import DISCRETE
+from host.lowering import steps
+from host.lowering.values import Array
 from hw.isa import QWORD_LANES
 
 _MOVES = (g.Concat, g.Select, g.SpaceToDepth, g.DepthToSpace, g.Upsample)
@@ -20,58 +22,90 @@ _MOVES = (g.Concat, g.Select, g.SpaceToDepth, g.DepthToSpace, g.Upsample)
 
 def steps_first(graph: g.Graph) -> g.Graph:
     """An equal graph. A tensor that keeps its name keeps its values."""
-    shapes = dict(graph.shapes)
-    readers = Counter(name for node in graph.nodes for name in node.inputs)
-    producers: dict[str, g.Node] = {}
-
-    def add(node: g.Node) -> None:
-        move = producers.get(node.inputs[0])
-        if isinstance(node, g.Elementwise) and node.per_channel and isinstance(move, _MOVES):
-            # A move with several readers would be repeated, so it stays if it can run as it is.
-            blocks = all(shapes[x][2] % QWORD_LANES == 0 for x in (*move.inputs, move.output))
-            parts = None if blocks and readers[move.output] > 1 else _before(node, move, shapes)
-            if parts is not None:
-                outputs = []
-                for part, x in zip(parts, move.inputs):
-                    outputs.append(f"{node.output}\0{len(outputs)}")
-                    shapes[outputs[-1]] = shapes[x]
-                    add(replace(part, inputs=(x,), output=outputs[-1]))
-                node = replace(move, inputs=tuple(outputs), output=node.output)
-        producers[node.output] = node
-
+    rewriter = _Rewriter(graph)
     for node in graph.nodes:
-        add(node)
+        rewriter.add(node)
+
     needed = {output.tensor for output in graph.outputs}
-    for node in reversed(producers.values()):
+    for node in reversed(rewriter.producers.values()):
         if node.output in needed:
             needed.update(node.inputs)
-    nodes = tuple(node for node in producers.values() if node.output in needed)
-    return replace(graph, shapes=shapes, nodes=nodes)
+    nodes = tuple(node for node in rewriter.producers.values() if node.output in needed)
+    return replace(graph, shapes=rewriter.shapes, nodes=nodes)
 
 
-def _before(step: g.Elementwise, move: g.Node, shapes: dict[str, g.Shape]) -> list[Any] | None:
+class _Rewriter:
+    def __init__(self, graph: g.Graph) -> None:
+        self.shapes = dict(graph.shapes)
+        self.producers: dict[str, g.Node] = {}
+        self._readers = Counter(name for node in graph.nodes for name in node.inputs)
+
+    def add(self, node: g.Node) -> None:
+        earlier = self.producers.get(node.inputs[0])
+        if earlier is not None and (moved := self._in_front(node, earlier)):
+            inputs = tuple(f"{node.output}\0{index}" for index in range(len(moved)))
+            for step, old, new in zip(moved, earlier.inputs, inputs):
+                self.shapes[new] = self.shapes[old]
+                self.add(replace(step, inputs=(old,), output=new))
+            node = replace(earlier, inputs=inputs, output=node.output)
+        self.producers[node.output] = node
+
+    def _in_front(self, step: g.Node, earlier: g.Node) -> list[g.Elementwise]:
+        """The step for each input of `earlier`, if it can and should go there."""
+        if not (isinstance(step, g.Elementwise) and step.per_channel):
+            return []
+        shared = self._readers[earlier.output] > 1
+        if isinstance(earlier, g.Pool) and earlier.mode == "max":
+            # A pool can go before steps that are monotonic. After others it would need fixed point.
+            worthwhile = not shared and self._ends_in_a_turn(earlier.inputs[0])
+            return [step] if worthwhile and steps.never_falls(step) else []
+        if not isinstance(earlier, _MOVES):
+            return []
+        # A move with several readers would be repeated, so it stays if it can run as it is.
+        depths = [self.shapes[name][2] for name in (*earlier.inputs, earlier.output)]
+        if shared and all(depth % QWORD_LANES == 0 for depth in depths):
+            return []
+        return _before_move(step, earlier, input_depths=depths[:-1], output_depth=depths[-1])
+
+    def _ends_in_a_turn(self, tensor: str) -> bool:
+        """Whether a step that is not monotonic has acted since the last layer or quantiser."""
+        node = self.producers[tensor]
+        while isinstance(node, g.Elementwise) and not isinstance(node, DISCRETE):
+            if not node.monotonic:
+                return True
+            node = self.producers[node.inputs[0]]
+        return False
+
+
+def _before_move(
+    step: g.Elementwise, move: g.Node, input_depths: list[int], output_depth: int
+) -> list[g.Elementwise]:
     """The step for each input of `move`, unless copies of one channel are treated differently."""
-    widths = [shapes[x][2] for x in move.inputs]
-    after = np.arange(shapes[move.output][2])
+    outputs = np.arange(output_depth)
     if isinstance(move, g.Concat) and move.axis == 2:
-        return [_for_channels(step, part) for part in np.split(after, np.cumsum(widths)[:-1])]
+        parts = np.split(outputs, np.cumsum(input_depths)[:-1])
+        return [_for_channels(step, part) for part in parts]
     if isinstance(move, (g.Concat, g.Upsample)):
-        return [step] * len(widths)
+        return [step] * len(input_depths)
+    (depth,) = input_depths
     if isinstance(move, g.DepthToSpace):
-        return [_for_channels(step, np.arange(widths[0]) % len(after))]
-    origin = move.channels if isinstance(move, g.Select) else after % widths[0]
-    target = np.zeros(widths[0], np.intp)
-    target[origin] = after
-    moved = _for_channels(step, target)
-    again = _by_channel(_for_channels(moved, origin))
-    same = all(np.array_equal(again[name], array) for name, array in _by_channel(step).items())
-    return [moved] if same else None
+        return [_for_channels(step, np.arange(depth) % output_depth)]
+
+    origins = move.channels if isinstance(move, g.Select) else outputs % depth
+    one_copy = np.zeros(depth, np.intp)
+    one_copy[origins] = outputs
+    arrays = _by_channel(step).values()
+    if all(np.array_equal(array, array[:, :, one_copy[origins]]) for array in arrays):
+        return [_for_channels(step, one_copy)]
+    return []
 
 
-def _by_channel(step: g.Elementwise) -> dict[str, Any]:
+def _by_channel(step: g.Elementwise) -> dict[str, Array]:
+    """The step's constants that differ between channels."""
     arrays = {name: value for name, value in vars(step).items() if isinstance(value, np.ndarray)}
     return {name: array for name, array in arrays.items() if array.shape[2] > 1}
 
 
-def _for_channels(step: g.Elementwise, channels: Any) -> g.Elementwise:
-    return replace(step, **{name: a[:, :, channels] for name, a in _by_channel(step).items()})
+def _for_channels(step: g.Elementwise, channels: Array) -> g.Elementwise:
+    picked = {name: array[:, :, channels] for name, array in _by_channel(step).items()}
+    return replace(step, **picked)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from host.ir import evaluate
@@ -12,8 +10,9 @@ from host.ir import network as net
 from host.ir.host_ops import Layer
 from host.ir.signature import InputSpec
 from host.lowering import steps
+from host.lowering.builder import Builder, same_ranges
 from host.lowering.steps import Steps
-from host.lowering.values import Builder, HostFallback, Value
+from host.lowering.values import HostFallback, Value
 
 _LAYOUT = HostFallback("it lays the input out for the accelerator")
 
@@ -38,22 +37,27 @@ def normalisation(entry: g.Node, spec: InputSpec) -> Steps:
         limits = np.iinfo(spec.dtype)
         chain += [
             steps.arithmetic("div", scale),
-            g.Round("", (), "", "half_away"),
+            g.Round("", (), "", mode="half_away"),
             steps.arithmetic("add", zero),
-            g.Clip("", (), "", float(limits.min), float(limits.max)),
+            g.Clip("", (), "", low=float(limits.min), high=float(limits.max)),
         ]
     return tuple(chain)
 
 
 def start(b: Builder, entry: g.Node, spec: InputSpec, normalise: Steps | None) -> Value:
     """The value of the node that lays out an input. `normalise` is given if that is pixels."""
-    (name,), shape = entry.inputs, b.analysis.graph.shapes[entry.output]
+    (name,) = entry.inputs
+    shape = b.analysis.graph.shapes[entry.output]
     dtype = spec.dtype if normalise is None else "uint8"
     bounds = None if dtype == "float32" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
     b.tensors[name] = net.Tensor(spec.shape, bounds)
 
     chain = normalise or ()
-    whole = bounds is not None and all(step.per_channel for step in chain)
-    ranges = np.array(bounds, np.int64)[:, None].repeat(shape[2], axis=1) if whole else None
-    tensor = b.host(Layer, [name], entry, whole, reason=_LAYOUT, shape=shape, ranges=ranges)
-    return replace(Value.of(tensor, np.ones(shape[2]), float32_exact=True), steps=chain)
+    ranges = None
+    if bounds is not None and all(step.per_channel for step in chain):
+        ranges = same_ranges(*bounds, shape[2])
+    whole = ranges is not None
+    tensor = b.host(
+        Layer, [name], node=entry, whole=whole, reason=_LAYOUT, shape=shape, ranges=ranges
+    )
+    return Value.of(tensor, np.ones(shape[2]), float32_exact=True, steps=chain)

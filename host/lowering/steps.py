@@ -1,4 +1,4 @@
-"""What a chain of elementwise steps computes."""
+"""What a chain of steps computes. A *step* is an `Elementwise` node: a function of one value."""
 
 from __future__ import annotations
 
@@ -15,12 +15,19 @@ from host.ir.host_ops import DISCRETE
 Array = NDArray[Any]
 Steps = tuple[g.Elementwise, ...]
 
+_GATED = ("swish", "gelu", "gelu_tanh", "mish", "hard_swish")
+_SAMPLES = 1025
+
 
 def arithmetic(operator: str, constant: Array | float) -> g.Arithmetic:
-    """A step of folding's own. `constant` is a number, one for each channel, or a map."""
+    """A step of lowering's own. `constant` is a number, one for each channel, or a map."""
     constant = np.asarray(constant, np.float64)
     constant = constant.reshape((1,) * (3 - constant.ndim) + constant.shape)
     return g.Arithmetic("", (), "", operator, constant)
+
+
+def name_of(step: g.Elementwise) -> str:
+    return step.function if isinstance(step, g.Function) else type(step).__name__.lower()
 
 
 def as_affine(step: g.Elementwise) -> tuple[Array, Array] | None:
@@ -35,7 +42,8 @@ def as_affine(step: g.Elementwise) -> tuple[Array, Array] | None:
         constant = _flat(step.constant)
         if step.operator == "add":
             return np.ones(1), constant
-        return constant if step.operator == "mul" else 1 / constant, np.zeros(1)
+        factor = constant if step.operator == "mul" else 1 / constant
+        return factor, np.zeros(1)
     return None
 
 
@@ -57,6 +65,38 @@ def as_leak(step: g.Elementwise) -> Array | None:
     return -np.ones(1) if isinstance(step, g.Function) and step.function == "abs" else None
 
 
+def never_falls(step: g.Elementwise) -> bool:
+    """Whether a greater input never gives a lesser result, in any channel."""
+    if not (step.per_channel and step.monotonic):
+        return False
+    affine = as_affine(step)
+    return affine is None or bool((affine[0] >= 0).all())
+
+
+def turns(step: g.Elementwise) -> tuple[float, ...] | None:
+    """The inputs at which the step changes direction, or None if they are not known."""
+    if step.monotonic:
+        return ()
+    if as_leak(step) is not None:
+        return (0.0,)
+    if not isinstance(step, g.Function):
+        return None
+    if step.function == "power" and step.parameter > 0 and step.parameter % 2 == 0:
+        return (0.0,)
+    if step.function in _GATED and step.parameter != 0:
+        return (_dip(step),)
+    return None
+
+
+def _dip(step: g.Function) -> float:
+    """Where x times a gate that opens with x lies furthest on the closed side of 0."""
+    x = np.linspace(0, -4 / step.parameter, _SAMPLES)
+    for _ in range(2):
+        furthest = np.abs(evaluate.apply(step, x, dtype=np.float64)).argmax()
+        x = np.linspace(x[furthest - 1], x[furthest + 1], _SAMPLES)
+    return float(x.mean())
+
+
 def split_at_quantiser(steps: Steps) -> tuple[Steps, Steps]:
     """(head, tail), where the head gives the codes of the last quantiser, or is empty.
 
@@ -65,21 +105,29 @@ def split_at_quantiser(steps: Steps) -> tuple[Steps, Steps]:
     end = max((i + 1 for i, step in enumerate(steps) if isinstance(step, DISCRETE)), default=0)
     if end == 0:
         return (), steps
-    head, tail = list(steps[:end]), []
-    scale, offset = np.ones(1), np.zeros(1)
-    for i in range(end, len(steps)):
-        affine, clamp = as_affine(steps[i]), as_clamp(steps[i])
-        if affine is not None:
-            scale, offset = scale * affine[0], offset * affine[0] + affine[1]
-            tail.append(steps[i])
-            continue
-        if clamp is not None and (scale != 0).all():
-            low, high = np.sort(np.broadcast_arrays(*((c - offset) / scale for c in clamp)), axis=0)
-            if all(np.allclose(code, np.rint(code), rtol=2e-7, atol=0) for code in (low, high)):
-                head += [arithmetic("max", np.rint(low)), arithmetic("min", np.rint(high))]
-                continue
-        return tuple(head), (*tail, *steps[i:])
-    return tuple(head), tuple(tail)
+    head: Steps = steps[:end]
+    tail: Steps = ()
+    for index, step in enumerate(steps[end:], end):
+        if as_affine(step) is not None:
+            tail += (step,)
+        elif clamp := _clamp_of_codes(tail, step):
+            head += clamp
+        else:
+            return head, tail + steps[index:]
+    return head, tail
+
+
+def _clamp_of_codes(affine: Steps, step: g.Elementwise) -> Steps:
+    """Steps that do to codes what `step` does after `affine`, if it clamps them at whole codes."""
+    bounds = as_clamp(step)
+    scale, offset = leading_affine(affine)
+    if bounds is None or (scale == 0).any():
+        return ()
+    codes = np.sort(np.broadcast_arrays(*((bound - offset) / scale for bound in bounds)), axis=0)
+    if not np.allclose(codes, np.rint(codes), rtol=2e-7, atol=0):
+        return ()
+    low, high = np.rint(codes)
+    return arithmetic("max", low), arithmetic("min", high)
 
 
 def leading_affine(steps: Steps) -> tuple[Array, Array]:
@@ -88,7 +136,8 @@ def leading_affine(steps: Steps) -> tuple[Array, Array]:
     for affine in map(as_affine, steps):
         if affine is None:
             break
-        scale, offset = scale * affine[0], offset * affine[0] + affine[1]
+        factor, addend = affine
+        scale, offset = scale * factor, offset * factor + addend
     return scale, offset
 
 

@@ -13,7 +13,8 @@ from host.ir import evaluate, reference
 from host.ir import network as net
 from host.ir.host_ops import run_steps
 from host.lowering import fixed
-from host.lowering.values import Array, Builder, Value
+from host.lowering.builder import Builder
+from host.lowering.values import Array, Value
 
 _MAX_PAIRS = 1 << 12
 
@@ -24,28 +25,39 @@ def corrected(b: Builder, value: Value, codes: str) -> str:
     if addition is None:
         return codes
     first, second = (addend.tensor for addend in addition.addends)
-    (low, high), (least, greatest) = (b.tensors[x].bounds or (0, 0) for x in (first, second))
-    rows, columns = high - low + 1, greatest - least + 1
-    if rows * columns > _MAX_PAIRS or first == second:
+    first_codes, second_codes = _every_code(b, first), _every_code(b, second)
+    pairs = len(first_codes) * len(second_codes)
+    if pairs > _MAX_PAIRS or first == second:
         return codes
 
-    # A map with a pixel for each pair of codes, in the order of `key` below.
-    pairs = np.mgrid[low : high + 1, least : greatest + 1][:, None, :, :, None]
-    leaves = {x: held.clip(*b.ranges[x]) for x, held in zip((first, second), pairs)}
-    addends = [addend.at(leaves[addend.tensor]) for addend in addition.addends]
-    right = run_steps(value.steps, evaluate.OPERATORS[addition.operator](*addends))
-    right = right.reshape(rows * columns, -1).astype(np.int64)
-    error = right - _computed(b, codes, leaves).reshape(right.shape)
+    # Maps with a pixel for each pair of codes, in the order of `pair_number` below.
+    down, across = np.meshgrid(first_codes, second_codes, indexing="ij")
+    maps = {
+        first: down[None, :, :, None].clip(*b.ranges[first]),
+        second: across[None, :, :, None].clip(*b.ranges[second]),
+    }
+    addends = [addend.at(maps[addend.tensor]) for addend in addition.addends]
+    total = evaluate.OPERATORS[addition.operator](*addends)
+    right = run_steps(value.steps, total).reshape(pairs, -1).astype(np.int64)
+    error = right - _computed(b, codes, maps).reshape(right.shape)
+
     changes = np.diff(error, axis=0, prepend=0)
-    moves = [np.maximum(sign * changes, 0) for sign in (1, -1)]
-    if not error.any() or max(move.sum(axis=0).max() for move in moves) > net.NARROW_SPAN:
+    rises, falls = np.maximum(changes, 0), np.maximum(-changes, 0)
+    thresholds_needed = max(rises.sum(axis=0).max(), falls.sum(axis=0).max())
+    if not 0 < thresholds_needed <= net.NARROW_SPAN:
         return codes
 
-    name = b.producers[codes].name
-    key = fixed.scale_by(b, [first, second], [columns, 1], -low * columns - least, name=name)
-    ups, downs = (_count(b, key, move, name) for move in moves)
-    correction = fixed.scale_by(b, [ups, downs], [1, -1], name=name, known=_ranges(error))
-    return fixed.scale_by(b, [codes, correction], [1, 1], name=name, known=_ranges(right))
+    name, columns = b.producers[codes].name, len(second_codes)
+    first_pair = first_codes[0] * columns + second_codes[0]
+    pair_number = fixed.scale_by(b, [first, second], [columns, 1], bias=-first_pair, name=name)
+    counts = [_running_total(b, pair_number, moves, name) for moves in (rises, falls)]
+    correction = fixed.scale_by(b, counts, [1, -1], name=name, ranges=_ranges(error))
+    return fixed.scale_by(b, [codes, correction], [1, 1], name=name, ranges=_ranges(right))
+
+
+def _every_code(b: Builder, tensor: str) -> Array:
+    low, high = b.bounds(tensor)
+    return np.arange(low, high + 1)
 
 
 def _computed(b: Builder, tensor: str, known: dict[str, Array]) -> Array:
@@ -55,12 +67,13 @@ def _computed(b: Builder, tensor: str, known: dict[str, Array]) -> Array:
     return reference.apply(op, b.tensors, *(_computed(b, x, known) for x in op.inputs))
 
 
-def _count(b: Builder, key: str, moves: Array, name: str) -> str:
-    """The sum of `moves` up to and including row `key`."""
+def _running_total(b: Builder, row: str, moves: Array, name: str) -> str:
+    """The sum of `moves` up to and including the row that the tensor `row` holds."""
     totals = moves.cumsum(axis=0).T
     levels = np.arange(max(totals.max(), 1))
     table = np.array([np.searchsorted(total, levels, "right") for total in totals], np.int64)
-    return b.accelerate(net.Threshold, [key], table, np.zeros(len(table), bool), name=name)
+    rising = np.zeros(len(table), bool)
+    return b.accelerate(net.Threshold, [row], table=table, falling=rising, name=name)
 
 
 def _ranges(values: Array) -> Array:
