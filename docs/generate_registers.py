@@ -69,7 +69,7 @@ def _fields(kind: type[Record]) -> Iterator[str]:
     if inherited:
         yield f"Follows the fields of [{base.__name__}](#{base.__name__.lower()})."
     rows = []
-    for name, offset, width, doc in kind.layout()[inherited:]:
+    for name, offset, width, doc, _ in kind.layout()[inherited:]:
         bits = f"{offset + width - 1}:{offset}" if width > 1 else str(offset)
         rows.append((bits, f"`{name}`", doc))
     yield _table(("Bits", "Field", "Meaning"), rows)

@@ -28,7 +28,7 @@ class Config:
     tap_words: int = 1024
     """Steps in the tap table."""
     partial_pixels: int = 256
-    """Pixels whose unfinished sums the finish stage can keep between commands."""
+    """Pixels whose unfinished sums the post-processor can keep between commands."""
     clock_mhz: int = 100
 
     def __post_init__(self) -> None:

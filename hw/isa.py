@@ -14,6 +14,7 @@ from hw.record import Record, bits
 from hw.registers import Documented
 
 REVISION = 1
+"""Rises with every change to the commands or the registers."""
 
 BEAT_BYTES = 16
 QWORD_BYTES = 8
@@ -76,21 +77,35 @@ class Target(Documented):
 
 
 class Output(Documented):
-    """What the finish stage does with a sum."""
+    """What the post-processor does with a sum."""
 
     KEEP = 0, "Keeps it, for a later command to resume."
     CODES = 1, "Thresholds and pools it: a qword for each window."
     SUMS = 2, "Passes it on as int32: eight beats for each pixel."
     HALF_SUMS = 3, "The same, halved."
 
+    @property
+    def is_int32(self) -> bool:
+        """Whether a pixel leaves as `WIDE_BEATS` beats."""
+        return self in (Output.SUMS, Output.HALF_SUMS)
+
 
 class Source(Documented):
     """What a store moves."""
 
-    CODES = 0, "Qwords from the finish stage."
-    SUMS = 1, "Beats of int32 from the finish stage."
+    CODES = 0, "Qwords from the post-processor."
+    SUMS = 1, "Beats of int32 from the post-processor."
     VECTOR = 2, "Beats of int32 from the vector unit."
     DIGITS = 3, "Qwords from the vector unit's threshold search, lowest digit first."
+
+    @property
+    def is_int32(self) -> bool:
+        """Whether it comes in beats, not in qwords."""
+        return self in (Source.SUMS, Source.VECTOR)
+
+    @property
+    def uses_vector_unit(self) -> bool:
+        return self in (Source.VECTOR, Source.DIGITS)
 
 
 @dataclass
@@ -99,7 +114,7 @@ class Command(Record):
 
     OPCODE: ClassVar[Opcode]
 
-    opcode: int = bits(3, "An `Opcode`.")
+    opcode: int = bits(3, "An `Opcode`.", kind=Opcode)
     after_loads: int = bits(COUNT_BITS, "Loads that must have finished first.")
     after_convs: int = bits(COUNT_BITS, "Convs that must have finished first.")
     after_stores: int = bits(COUNT_BITS, "Stores that must have finished first.")
@@ -141,7 +156,7 @@ class Load(Transfer):
     deadline: int = bits(
         COUNT_BITS, "Of a load and a weights command, the one due first gets the bus."
     )
-    target: int = bits(3, "A `Target`.")
+    target: int = bits(3, "A `Target`.", kind=Target)
     local: int = bits(LOCAL_BITS, "Where the first run goes; wraps at the end of the buffer.")
     local_jump_0: int = bits(LOCAL_BITS, "Jump of `local` for loop 0.")
     local_jump_1: int = bits(LOCAL_BITS, "Jump of `local` for loop 1.")
@@ -198,7 +213,7 @@ class Conv(Command):
     block_words: int = bits(10, "Words of each block: its `Channel` word, then its weights.")
     release: int = bits(1, "Frees the ring up to the end of each block, once that is done.")
     resume: int = bits(1, "Starts from the kept sums, not from the bias.")
-    output: int = bits(2, "An `Output`.")
+    output: int = bits(2, "An `Output`.", kind=Output)
 
 
 @dataclass
@@ -211,7 +226,7 @@ class Store(Transfer):
 
     OPCODE = Opcode.STORE
 
-    source: int = bits(2, "A `Source`.")
+    source: int = bits(2, "A `Source`.", kind=Source)
     on_chip: int = bits(1, "The addresses are in the feature buffer.")
     mark: int = bits(1, "Appends the counters to the log when done.")
     last_item: int = bits(RUN_BITS, "Pixels that the vector unit makes, less one.")
@@ -242,7 +257,7 @@ class Carry(Documented):
 
     CLEAR = 0, "Starts from 0."
     KEEP = 1, "Leaves it."
-    DOUBLE = 2, "Doubles it, for the next plane of the weights."
+    DOUBLE = 2, "Doubles it, for the next bit plane of the weights."
     QUADRUPLE = 3, "Multiplies it by 4, for the next digit of the inputs."
 
 
@@ -250,10 +265,10 @@ class Carry(Documented):
 class Step(Record):
     """One cycle of the array. One tap's offset must be even and the other's odd."""
 
-    a: int = bits(sum(Tap.widths().values()), "The first `Tap`.")
-    b: int = bits(sum(Tap.widths().values()), "The second `Tap`.")
+    a: int = bits(sum(Tap.widths().values()), "The first `Tap`.", kind=Tap)
+    b: int = bits(sum(Tap.widths().values()), "The second `Tap`.", kind=Tap)
     word: int = bits(9, "The weights, counted from the block's `Channel` word.")
-    carry: int = bits(2, "A `Carry`.")
+    carry: int = bits(2, "A `Carry`.", kind=Carry)
 
 
 NEVER = (1 << 15) - 1

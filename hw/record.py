@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Optional, TypeVar
 
 _R = TypeVar("_R", bound="Record")
 
 
-def bits(width: int, doc: str, default: int = 0) -> Any:
-    """Declares an unsigned field of a `Record` dataclass."""
-    return dataclasses.field(default=default, metadata={"width": width, "doc": doc})
+def bits(width: int, doc: str, default: int = 0, *, kind: Optional[type] = None) -> Any:
+    """Declares an unsigned field of a `Record` dataclass.
+
+    `kind` is the enumeration or the record that the bits hold, if they are not a plain number.
+    """
+    return dataclasses.field(default=default, metadata={"width": width, "doc": doc, "kind": kind})
 
 
 class Field(NamedTuple):
@@ -17,6 +20,7 @@ class Field(NamedTuple):
     offset: int
     width: int
     doc: str
+    kind: Optional[type]
 
 
 @dataclasses.dataclass

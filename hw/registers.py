@@ -86,7 +86,7 @@ class Status(Record):
 
     busy: int = bits(1, "A run is on, or the bus is still draining.")
     interrupt: int = bits(1, "The run has ended; the interrupt line follows this bit.")
-    fault: int = bits(3, "The first `Fault` of this run.")
+    fault: int = bits(3, "The first `Fault` of this run.", kind=Fault)
     bus_pending: int = bits(1, "DDR owes an answer.")
     fetch_pending: int = bits(1, "Commands remain to be fetched.")
     load_pending: int = bits(1, "The load unit has work.")

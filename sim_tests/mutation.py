@@ -47,7 +47,7 @@ FAULTS = [
           "total << 2", "total << 1", _UNITS),
     Fault("the threshold search misses a tie", "hw/core/threshold_search.py",
           ">= table.data", "> table.data", _UNITS),
-    Fault("the finish stage misses a tie", "hw/core/finish.py",
+    Fault("the post-processor misses a tie", "hw/core/post_process.py",
           "magnitude[:size] >= distance", "magnitude[:size] > distance", _RANDOM),
     Fault("padding starts a column late", "hw/core/features.py",
           "x >= width", "x > width", _RANDOM),

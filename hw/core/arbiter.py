@@ -1,15 +1,15 @@
 """Decides which unit's burst goes to DDR next."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hw.core import dma, layouts
+from hw.core import dma, layouts, ports
 from hw.lib.streams import delay, flow
 
 READERS = ("fetch", "load", "weights")
+_PAUSE_CYCLES = 3
+"""A reader keeps its turn through a pause of this length between its bursts."""
 
 
 class Arbiter(wiring.Component):
@@ -19,30 +19,26 @@ class Arbiter(wiring.Component):
     half full or a command waits for them; then they all go.
     """
 
-    fetch: Any
-    load: Any
-    weights: Any
-    writer: Any
-    stores_awaited: Signal
-    reading: Signal
-    bursts: Any
-    write_data: Any
-    read_data: Any
+    fetch: In(ports.READER)
+    """Reads of commands."""
+    load: In(ports.READER)
+    """Reads of features and tables."""
+    weights: In(ports.READER)
+    """Reads for the weight ring."""
+    writer: In(ports.WRITER)
+    """Writes of the store unit."""
+    stores_awaited: In(1)
+    """A command waits for a store, so writes are urgent."""
+    reading: In(1)
+    """The bus master has reads in flight."""
+    bursts: Out(stream.Signature(dma.BURST))
+    """The bursts, in the order granted."""
+    write_data: Out(stream.Signature(layouts.WRITE_DATA))
+    """The writer's beats."""
+    read_data: In(flow(dma.TAGGED_DATA))
+    """Beats from DDR, tagged with their reader's place in `READERS`."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                **{name: In(layouts.READER) for name in READERS},
-                "writer": In(layouts.WRITER),
-                "stores_awaited": In(1),
-                "reading": In(1),
-                "bursts": Out(stream.Signature(dma.BURST)),
-                "write_data": Out(stream.Signature(layouts.WRITE_DATA)),
-                "read_data": In(flow(dma.TAGGED_DATA)),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         wiring.connect(m, wiring.flipped(self.writer.data), wiring.flipped(self.write_data))
         readers = [getattr(self, name) for name in READERS]
@@ -57,7 +53,6 @@ class Arbiter(wiring.Component):
         fetch, load, weights = (reader.request for reader in readers)
         write = self.writer.request
         writing = Signal()
-        # A reader pauses for a few cycles between its bursts, which must not cost it its turn.
         load_asked, weights_asked = (self._lately(m, request) for request in (load, weights))
         load_first = delay(m, self.load.deadline <= self.weights.deadline, 1)
         quiet = ~(self.reading | fetch.valid | load_asked | weights_asked)
@@ -65,7 +60,7 @@ class Arbiter(wiring.Component):
             write.valid & (writing | quiet | self.writer.crowded | self.stores_awaited)
         )
 
-        def grant(request: Any, tag: int) -> None:
+        def grant(request: stream.Interface, tag: int = 0) -> None:
             burst = self.bursts.payload
             m.d.sync += [
                 self.bursts.valid.eq(1),
@@ -81,17 +76,17 @@ class Arbiter(wiring.Component):
         with m.If(self.bursts.valid):
             m.d.sync += self.bursts.valid.eq(~self.bursts.ready)
         with m.Elif(writing & write.valid):
-            grant(write, 0)
+            grant(write)
         with m.Elif(fetch.valid):
-            grant(fetch, 0)
+            grant(fetch, READERS.index("fetch"))
         with m.Elif(load.valid & (load_first | ~weights_asked)):
-            grant(load, 1)
+            grant(load, READERS.index("load"))
         with m.Elif(weights.valid & (~load_first | ~load_asked)):
-            grant(weights, 2)
+            grant(weights, READERS.index("weights"))
         return m
 
-    def _lately(self, m: Module, request: Any) -> Any:
-        history = Signal(3)
+    def _lately(self, m: Module, request: stream.Interface) -> Signal:
+        history = Signal(_PAUSE_CYCLES)
         asked = Signal()
         m.d.sync += [
             history.eq(history << 1 | request.valid),

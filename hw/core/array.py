@@ -1,22 +1,21 @@
 """The PE array: `rows` pixels x `num_pe` outputs x two qwords of inputs, every cycle."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.config import Config
-from hw.core import layouts
+from hw.core import enums, layouts, ports
 from hw.lib import bitslice
-from hw.lib.streams import delay, flow, join
+from hw.lib.streams import delay, join
 
-TAP_PAIR = data.ArrayLayout(layouts.QWORD, 2)
 WEIGHT_LAG = 1
 """The weights come this long after the codes, which first go through the pair table."""
 DONE_LEAD = 2
-"""`Array.done` comes this long before the sums, in time to fetch what they are added to."""
+"""A group's `done` comes this long before the sums, in time to fetch what they are added to."""
+_TO_TERM, _TO_TOTAL, _TO_HELD = 1, 2, 3
+"""Cycles from the adder tree's output to each of a PE's registers."""
 
 
 def _term_width(num_pe: int) -> int:
@@ -29,46 +28,53 @@ def _tree_latency(num_pe: int) -> int:
 
 def latency(config: Config) -> int:
     """Cycles from the codes of a pixel's last step to its sums."""
-    return WEIGHT_LAG + _tree_latency(config.num_pe) + 3
+    return WEIGHT_LAG + _tree_latency(config.num_pe) + _TO_HELD
 
 
 class Row(wiring.Component):
     """The PEs of one pixel. Each adds up wa * a + wb * b + `isa.PAIR_EXCESS` over the lanes.
 
     The row makes a + b and a + 3 - b once. A PE picks one of them and may invert it, which takes
-    three 4-input LUTs for two products. `negate` and `differ` have a plane of weights for each
-    lane. It never stalls.
+    three 4-input LUTs for two products. It never stalls.
     """
 
-    codes: Any
-    negate: Any
-    differ: Any
+    codes: data.View
+    """The two taps of this row's pixel."""
+    negate: list[Signal]
+    """For each lane, the PEs whose wa < 0. It comes `WEIGHT_LAG` after the codes."""
+    differ: list[Signal]
+    """For each lane, the PEs whose wa != wb; as late."""
     step: Signal
-    carry: Signal
+    """The codes count."""
+    carry: enums.Choice
+    """What the step first does with the accumulators."""
     last: Signal
-    sums: Any
+    """The step is the pixel's last."""
+    sums: list[Signal]
+    """Each PE's sum, `latency` after the last step."""
 
     def __init__(self, config: Config) -> None:
         self._num_pe = config.num_pe
         super().__init__(
             {
-                "codes": In(TAP_PAIR),
+                "codes": In(layouts.TAP_PAIR),
                 "negate": In(config.num_pe).array(config.num_pe),
                 "differ": In(config.num_pe).array(config.num_pe),
                 "step": In(1),
-                "carry": In(2),
+                "carry": In(layouts.CARRY),
                 "last": In(1),
-                "sums": layouts.sums(config),
+                "sums": Out(isa.ACCUMULATOR_BITS).array(config.num_pe),
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         width = _term_width(self._num_pe)
         columns = bitslice.reduce_to_two(m, self._pair_terms(m), width)
-        tree = _tree_latency(self._num_pe)
-        step, carry = (delay(m, flag, WEIGHT_LAG + tree + 1) for flag in (self.step, self.carry))
-        last = delay(m, self.last, WEIGHT_LAG + tree + 2)
+        to_tree = WEIGHT_LAG + _tree_latency(self._num_pe)
+        step = delay(m, self.step, to_tree + _TO_TERM)
+        carry = delay(m, self.carry, to_tree + _TO_TERM)
+        last = delay(m, self.last, to_tree + _TO_TOTAL)
         for pe in range(self._num_pe):
             first, second = (
                 Cat(column[i][pe] if len(column) > i else 0 for column in columns) for i in (0, 1)
@@ -77,11 +83,13 @@ class Row(wiring.Component):
             total = Signal(isa.ACCUMULATOR_BITS, reset_less=True)
             held = Signal(isa.ACCUMULATOR_BITS, reset_less=True)
             m.d.sync += term.eq(first + second)
-            # The order is `isa.Carry`'s.
-            carried = Mux(
-                carry[1],
-                Mux(carry[0], total << 2, total << 1)[: len(total)],
-                Mux(carry[0], total, 0),
+            carried = carry.select(
+                {
+                    isa.Carry.CLEAR: 0,
+                    isa.Carry.KEEP: total,
+                    isa.Carry.DOUBLE: (total << 1)[: len(total)],
+                    isa.Carry.QUADRUPLE: (total << 2)[: len(total)],
+                }
             )
             m.d.sync += total.eq(Mux(step, carried + term, total))
             m.d.sync += held.eq(Mux(last, total, held))
@@ -105,44 +113,45 @@ class Row(wiring.Component):
 class Array(wiring.Component):
     """The rows, which share their weights. Each group's `sums` hold until the next group's."""
 
-    codes: Any
-    pace: Any
-    weights: Any
-    sums: Any
-    done: Any
+    inputs: ports.ArrayInputs
+    """The codes and the control of one cycle."""
+    weights: ports.RingWord
+    """That cycle's word of the ring, `WEIGHT_LAG` later."""
+    outputs: ports.ArrayOutputs
+    """Each group's sums and marks."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         super().__init__(
             {
-                "codes": In(TAP_PAIR).array(config.rows),
-                "pace": In(layouts.pace(config)),
-                "weights": layouts.ring_word(config).flip(),
-                "sums": layouts.sums(config).array(config.rows),
-                "done": Out(flow(layouts.group_marks(config))),
+                "inputs": In(ports.array_inputs(config)),
+                "weights": In(ports.ring_word(config)),
+                "outputs": Out(ports.array_outputs(config)),
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
+        control = self.inputs.control
         # A PE's weights lie together in the ring, so its block RAM can be placed beside it.
-        halves, count = layouts.fields(self.weights, isa.QWORD_LANES), self._config.num_pe
+        halves, count = layouts.fields(self.weights.beats, isa.QWORD_LANES), self._config.num_pe
         negate, differ = (
             bitslice.transpose(m, [half[:count] for half in halves[first::2]]) for first in (0, 1)
         )
-        for index, (codes, sums) in enumerate(zip(self.codes, self.sums)):
+        for index, (codes, sums) in enumerate(zip(self.inputs.codes, self.outputs.sums)):
             m.submodules[f"row{index}"] = row = Row(self._config)
             m.d.comb += [
                 row.codes.eq(codes),
                 *join([row.negate, row.differ], [negate, differ]),
-                row.step.eq(self.pace.step),
-                row.carry.eq(self.pace.carry),
-                row.last.eq(self.pace.last),
+                row.step.eq(control.step),
+                row.carry.eq(control.carry),
+                row.last.eq(control.last),
                 *join(sums, row.sums),
             ]
         early = latency(self._config) - DONE_LEAD
         m.d.comb += [
-            self.done.valid.eq(delay(m, self.pace.last, early, reset_less=False)),
-            self.done.payload.eq(delay(m, self.pace.group, early)),
+            self.outputs.done.valid.eq(delay(m, control.last, early, reset_less=False)),
+            self.outputs.done.payload.eq(delay(m, control.group, early)),
+            self.outputs.take_channels.eq(delay(m, control.channels, WEIGHT_LAG)),
         ]
         return m

@@ -1,10 +1,14 @@
 """Joins the units.
 
-DDR -> fetch -> load -> features -+-> array -> finish -> store (vector, search) -> DDR
-             -> weights ----------+                                             -> features
+    fetch     gives its commands to each of load, weight_ring, sequencer and store
+    DDR -> load -> features -+-> array -> post_process -> store -> DDR, or features
+    DDR -> weight_ring ------+                            |   |
+                                                     vector   search
+
+All that is wider than a bit goes through `connect`, which checks the widths and directions.
 """
 
-from typing import Any
+from typing import TypeVar
 
 from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, ResetSignal, Signal
 from amaranth.lib import wiring
@@ -14,26 +18,33 @@ from hw import registers
 from hw.config import Config
 from hw.core import array, features
 from hw.core.arbiter import Arbiter
+from hw.core.conv_sequencer import ConvSequencer
 from hw.core.dma import Dma
 from hw.core.fetch import Fetch
-from hw.core.finish import Finish
 from hw.core.load import Load
 from hw.core.monitor import Monitor
+from hw.core.post_process import PostProcess
 from hw.core.register_file import RegisterFile
 from hw.core.store import Store
 from hw.core.supervisor import Supervisor
-from hw.core.walk import Walk
+from hw.core.threshold_search import ThresholdSearch
+from hw.core.vector import Vector
 from hw.core.weights import WeightRing
 from hw.lib import avalon
-from hw.lib.streams import delay, fires, join
+from hw.lib.streams import delay, fires
+
+_Unit = TypeVar("_Unit", bound=wiring.Component)
 
 
 class Core(wiring.Component):
     """The accelerator, on one clock. It touches the bus only between a start and `irq`."""
 
-    bus: Any
-    registers: Any
+    bus: wiring.PureInterface
+    """The Avalon-MM burst master, to DDR."""
+    registers: avalon.RegisterPort
+    """The Avalon-MM slave, for the driver."""
     irq: Signal
+    """High from the end of a run until it is acknowledged."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -45,7 +56,7 @@ class Core(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self.config
         m.submodules.register_file = register_file = RegisterFile(config)
@@ -59,7 +70,7 @@ class Core(wiring.Component):
         m.domains.run = ClockDomain(local=True)
         m.d.comb += [ClockSignal("run").eq(ClockSignal()), ResetSignal("run").eq(halt)]
 
-        def unit(name: str, component: Any) -> Any:
+        def unit(name: str, component: _Unit) -> _Unit:
             """Adds a unit that is held in reset outside a run."""
             m.submodules[name] = DomainRenamer("run")(component)
             return component
@@ -68,14 +79,21 @@ class Core(wiring.Component):
         fetch = unit("fetch", Fetch())
         load = unit("load", Load())
         weights = unit("weight_ring", WeightRing(config))
-        walk = unit("walk", Walk(config))
+        sequencer = unit("sequencer", ConvSequencer(config))
         buffer = unit("features", features.FeatureBuffer(config))
         pes = unit("array", array.Array(config))
-        finish = unit("finish", Finish(config))
+        post_process = unit("post_process", PostProcess(config))
         store = unit("store", Store())
+        vector = unit("vector", Vector())
+        search = unit("search", ThresholdSearch())
 
         for source, *sinks in (
             (flipped(self.registers), register_file.port),
+            (register_file.run, supervisor.run),
+            (register_file.window, dma.window),
+            (register_file.command_list, fetch.command_list),
+            (monitor.progress, fetch.progress, register_file.progress),
+            (monitor.readout, register_file.readout),
             (dma.bus, flipped(self.bus)),
             (arbiter.bursts, dma.bursts),
             (arbiter.write_data, dma.write_data),
@@ -86,43 +104,30 @@ class Core(wiring.Component):
             (store.writer, arbiter.writer),
             (fetch.loads, load.commands),
             (fetch.weights, weights.commands),
-            (fetch.convs, walk.commands),
+            (fetch.convs, sequencer.commands),
             (fetch.stores, store.commands),
             (load.features, buffer.loaded),
-            (load.tables, walk.tables, store.tables),
-            (load.operands, store.operands),
-            (pes.done, finish.done),
-            (finish.results, store.results),
+            (load.tables, sequencer.tables, vector.tables, search.tables),
+            (load.operands, vector.operands),
+            (sequencer.ring, weights.access),
+            (sequencer.window, buffer.window),
+            (buffer.outputs, pes.inputs),
+            (weights.word, pes.weights, post_process.weights),
+            (pes.outputs, post_process.array),
+            (post_process.room, sequencer.result_room),
+            (post_process.results, store.results),
+            (store.vector, vector.job),
+            (store.search, search.job),
             (store.features, buffer.stored),
         ):
             connect(m, source, *sinks)
 
-        pace = delay(m, walk.pace, features.LATENCY)
+        # What is left are flags of one bit: for the bus, the supervisor and the counters.
+        events, pending, queued = monitor.events, supervisor.pending, fetch.pending
         m.d.comb += [
-            walk.ring_head.eq(weights.head),
-            walk.result_room.eq(finish.room),
-            weights.tail.eq(walk.ring_tail),
-            weights.address.eq(walk.weight_address),
-            buffer.window.eq(walk.window),
-            pes.pace.eq(pace),
-            *join(pes.weights, weights.word),
-            *join(pes.codes, buffer.codes),
-            *join(finish.sums, pes.sums),
-            *join(finish.weights, weights.word),
-            finish.take_channels.eq(delay(m, pace.channels, array.WEIGHT_LAG)),
-            fetch.list_address.eq(register_file.list_address),
-            fetch.list_length.eq(register_file.list_length),
-            fetch.progress.eq(monitor.progress),
             arbiter.stores_awaited.eq(fetch.stores_awaited),
             arbiter.reading.eq(dma.reading),
-            dma.window.eq(register_file.window),
             dma.stop.eq(supervisor.halt),
-        ]
-
-        events, pending = monitor.events, supervisor.pending
-        loads_queued, weights_queued, convs_queued, stores_queued = fetch.pending
-        m.d.comb += [
-            supervisor.control.eq(register_file.control),
             supervisor.bad_command.eq(fetch.fault),
             supervisor.outside_window.eq(dma.outside),
             supervisor.settled.eq(dma.settled),
@@ -131,28 +136,23 @@ class Core(wiring.Component):
             ),
             pending.bus_pending.eq(dma.busy),
             pending.fetch_pending.eq(fetch.fetching),
-            pending.load_pending.eq(loads_queued | load.busy),
-            pending.weights_pending.eq(weights_queued),
-            pending.conv_pending.eq(convs_queued),
-            pending.store_pending.eq(stores_queued | store.busy),
-            self.irq.eq(supervisor.status.interrupt),
+            pending.load_pending.eq(queued.loads | load.busy),
+            pending.weights_pending.eq(queued.weights),
+            pending.conv_pending.eq(queued.convs),
+            pending.store_pending.eq(queued.stores | store.busy),
+            self.irq.eq(supervisor.run.status.interrupt),
             monitor.clear.eq(supervisor.starting),
             monitor.mark.eq(store.mark),
             monitor.finished.loads.eq(load.done),
-            monitor.finished.convs.eq(delay(m, fires(walk.commands), 1)),
+            monitor.finished.convs.eq(delay(m, fires(sequencer.commands), 1)),
             monitor.finished.stores.eq(store.done),
-            events.cycles.eq(supervisor.status.busy),
-            events.array_busy.eq(walk.pace.step),
+            events.cycles.eq(supervisor.run.status.busy),
+            events.array_busy.eq(sequencer.window.control.step),
             events.feature_stall.eq(fetch.conv_blocked),
-            events.weight_stall.eq(walk.stalls.weights),
-            events.result_stall.eq(walk.stalls.results),
-            events.vector_busy.eq(store.vector_working),
+            events.weight_stall.eq(sequencer.stalls.weights),
+            events.result_stall.eq(sequencer.stalls.results),
+            events.vector_busy.eq(vector.working | search.working),
             events.read_beats.eq(dma.read_data.valid),
             events.write_beats.eq(dma.wrote),
-            monitor.log_address.eq(register_file.log_address),
-            register_file.log_data.eq(monitor.log_data),
-            register_file.status.eq(supervisor.status),
-            register_file.progress.eq(monitor.progress),
-            register_file.counters.eq(monitor.counters),
         ]
         return m

@@ -1,14 +1,12 @@
 """The Avalon-MM burst master: the only logic that touches DDR, so the one that keeps it safe."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
 from hw import registers
-from hw.core import layouts
+from hw.core import layouts, ports
 from hw.lib import avalon
 from hw.lib.streams import SkidBuffer, delay, fires, flow
 
@@ -18,8 +16,6 @@ _BEATS = range(layouts.WRITE_BURST + 1)
 BURST = data.StructLayout({"address": layouts.BEAT_ADDRESS, "beats": _BEATS, "write": 1, "tag": 2})
 """`address` counts beats from the start of the window. A read's data comes back with its `tag`."""
 TAGGED_DATA = data.StructLayout({"beat": layouts.READ_DATA, "tag": 2})
-WINDOW = data.StructLayout({"base": avalon.ADDRESS_BITS, "size": layouts.BEAT_ADDRESS + 1})
-"""In beats. It must hold still unless the master is `settled`."""
 _PENDING = data.StructLayout({"beats": _BEATS, "tag": 2})
 _CYCLE = data.StructLayout(
     {
@@ -40,36 +36,30 @@ class Dma(wiring.Component):
     power-on reset may reset it: a bus cut in mid-burst stays corrupt.
     """
 
-    window: Any
-    stop: Signal
-    bursts: Any
-    write_data: Any
-    read_data: Any
-    bus: Any
-    outside: Signal
-    reading: Signal
-    busy: Signal
-    settled: Signal
-    wrote: Signal
+    window: In(ports.DMA_WINDOW)
+    """The part of DDR that bursts may touch."""
+    stop: In(1)
+    """No run is on: drain the bus."""
+    bursts: In(stream.Signature(BURST))
+    """Reads and writes to make."""
+    write_data: In(stream.Signature(layouts.WRITE_DATA))
+    """The beats of the writes."""
+    read_data: Out(flow(TAGGED_DATA))
+    """The beats of the reads."""
+    bus: Out(avalon.BURST_PORT)
+    """To DDR."""
+    outside: Out(1)
+    """Pulses for a burst that was refused."""
+    reading: Out(1)
+    """A read is yet to be answered in full."""
+    busy: Out(1)
+    """Any burst is unfinished."""
+    settled: Out(1)
+    """Stopped, with every write in DDR."""
+    wrote: Out(1)
+    """DDR took a beat in the cycle before."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "window": In(WINDOW),
-                "stop": In(1),
-                "bursts": In(stream.Signature(BURST)),
-                "write_data": In(stream.Signature(layouts.WRITE_DATA)),
-                "read_data": Out(flow(TAGGED_DATA)),
-                "bus": Out(avalon.BURST_PORT),
-                "outside": Out(1),
-                "reading": Out(1),
-                "busy": Out(1),
-                "settled": Out(1),
-                "wrote": Out(1),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.pins = pins = SkidBuffer(_CYCLE)
         m.submodules.pending = pending = SyncFIFO(width=_PENDING.size, depth=PENDING_READS)
@@ -144,7 +134,7 @@ class Dma(wiring.Component):
         ]
         return m
 
-    def _check(self, m: Module) -> tuple[Any, Signal, Signal]:
+    def _check(self, m: Module) -> tuple[data.View, Signal, Signal]:
         """Two stages, which take a burst every other cycle: (burst, valid, ready)."""
         asked = self.bursts.payload
         fields = {"address": avalon.ADDRESS_BITS, "beats": _BEATS, "write": 1, "tag": 2}
@@ -170,7 +160,7 @@ class Dma(wiring.Component):
         ]
         return burst, valid, ready
 
-    def _drive(self, m: Module, pins: Any) -> None:
+    def _drive(self, m: Module, pins: stream.Interface) -> None:
         cycle = pins.payload
         m.d.comb += [
             self.bus.read.eq(cycle.read),

@@ -1,20 +1,20 @@
 """The feature buffer: one copy for each row of the array, all written together."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.config import Config
-from hw.core import layouts, walk
-from hw.core.array import TAP_PAIR
+from hw.core import layouts, ports
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires, flow
+from hw.lib.streams import Flow, delay, fires, flow
 
-LATENCY = 2 + Ram.LATENCY + 1
-"""Cycles from `window` to `codes`."""
+_TO_BANKS = 2
+"""A cycle to add each tap's offset, and one to give each bank the address of its parity."""
+_TO_MASKING = _TO_BANKS + Ram.LATENCY
+LATENCY = _TO_MASKING + 1
+"""Cycles from `window` to `outputs`."""
 
 
 class FeatureBuffer(wiring.Component):
@@ -23,10 +23,14 @@ class FeatureBuffer(wiring.Component):
     Writes from the store unit never wait; those from the load unit give way to them.
     """
 
-    loaded: Any
-    stored: Any
-    window: Any
-    codes: Any
+    loaded: stream.Interface
+    """Writes from the load unit."""
+    stored: Flow
+    """Writes from the store unit."""
+    window: ports.Window
+    """The pixels and taps to read."""
+    outputs: ports.ArrayInputs
+    """Their codes, with padding filled in, `LATENCY` later."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -34,17 +38,19 @@ class FeatureBuffer(wiring.Component):
             {
                 "loaded": In(stream.Signature(layouts.LOCAL_WRITE)),
                 "stored": In(flow(layouts.LOCAL_WRITE)),
-                "window": In(walk.issued(config)),
-                "codes": Out(TAP_PAIR).array(config.rows),
+                "window": In(ports.window(config)),
+                "outputs": Out(ports.array_inputs(config)),
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
+        m.d.comb += self.outputs.control.eq(delay(m, self.window.control, LATENCY))
         writes = self._bank_writes(m)
         taps = (self.window.a, self.window.b)
         masks = [self._lane_mask(m, tap) for tap in taps]
-        for row, (pixel, codes) in enumerate(zip(self.window.pixels, self.codes)):
+        for row, codes in enumerate(self.outputs.codes):
+            pixel = self.window.pixels[row]
             a, b = (delay(m, (pixel.address + tap.offset)[: isa.LOCAL_BITS], 1) for tap in taps)
             banks = []
             for parity, (write, address, qword) in enumerate(writes):
@@ -57,9 +63,9 @@ class FeatureBuffer(wiring.Component):
                     bank.address.eq(delay(m, Mux(a[0] == parity, a[1:], b[1:]), 1)),
                 ]
                 banks.append(bank.data)
-            for tap, odd, mask, result in zip(taps, (a[0], ~a[0]), masks, codes):
+            for side, (tap, odd, mask) in enumerate(zip(taps, (a[0], ~a[0]), masks)):
                 padded = self._is_padding(m, pixel, tap)
-                odd, pad = delay(m, odd, 1), delay(m, tap.pad, 2)
+                odd, pad = delay(m, odd, 1), delay(m, tap.pad, _TO_BANKS)
                 planes = []
                 for plane in range(2):
                     # One select line serves as the bank or as the padding bit, to save LUT inputs.
@@ -67,7 +73,7 @@ class FeatureBuffer(wiring.Component):
                     even_bits, odd_bits = (bank.word_select(plane, len(mask)) for bank in banks)
                     padding, stored = Mux(select, mask, 0), Mux(select, odd_bits, even_bits) & mask
                     planes.append(Mux(delay(m, padded, Ram.LATENCY), padding, stored))
-                m.d.comb += result.eq(delay(m, Cat(planes), 1))
+                m.d.comb += codes[side].eq(delay(m, Cat(planes), 1))
         return m
 
     def _bank_writes(self, m: Module) -> list[tuple[Value, Value, Value]]:
@@ -82,7 +88,7 @@ class FeatureBuffer(wiring.Component):
                 write.eq(self.loaded.payload),
                 write.mask.eq(Mux(fires(self.loaded), self.loaded.payload.mask, 0)),
             ]
-        crossed, qwords = write.address[0], TAP_PAIR(write.data)
+        crossed, qwords = write.address[0], layouts.TAP_PAIR(write.data)
         addresses = (write.address[1:] + crossed, write.address[1:])
         return [
             (
@@ -93,15 +99,15 @@ class FeatureBuffer(wiring.Component):
             for bank in range(2)
         ]
 
-    def _lane_mask(self, m: Module, tap: Any) -> Value:
-        lanes = delay(m, tap.lanes, LATENCY - 2)
+    def _lane_mask(self, m: Module, tap: data.View) -> Value:
+        lanes = delay(m, tap.lanes, _TO_MASKING - 1)
         return delay(m, ~(Const(-1, isa.QWORD_LANES) << lanes)[: isa.QWORD_LANES], 1)
 
-    def _is_padding(self, m: Module, pixel: Any, tap: Any) -> Value:
-        """Two cycles late. A negative coordinate reads as a large one."""
+    def _is_padding(self, m: Module, pixel: data.View, tap: data.View) -> Value:
+        """`_TO_BANKS` cycles late. A negative coordinate reads as a large one."""
         x, y = (
-            delay(m, (base + step)[: isa.COORDINATE_BITS], 1)
-            for base, step in ((pixel.x, tap.dx), (pixel.y, tap.dy))
+            delay(m, (base + offset)[: isa.COORDINATE_BITS], 1)
+            for base, offset in ((pixel.x, tap.dx), (pixel.y, tap.dy))
         )
         width, height = delay(m, self.window.width, 1), delay(m, self.window.height, 1)
         return delay(m, (x >= width) | (y >= height), 1)

@@ -1,14 +1,14 @@
-"""The gateware's view of `hw.isa`, and what the units send each other."""
+"""The gateware's view of `hw.isa`, and the payloads that the units send each other."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 
-from amaranth import Value
-from amaranth.lib import data, stream
-from amaranth.lib.wiring import In, Member, Out, Signature
+from amaranth import Shape, ShapeLike, Value
+from amaranth.lib import data
 
 from hw import isa
 from hw.config import Config
-from hw.lib.streams import flow
+from hw.core import enums
 from hw.record import Record
 
 BEAT = isa.BEAT_BYTES * 8
@@ -20,41 +20,37 @@ WRITE_BURST = 64
 
 
 def of(record: type[Record]) -> data.StructLayout:
-    return data.StructLayout(record.widths())
+    """The record's bits, with its enumerations and inner records as such."""
+    shapes: dict[str, ShapeLike] = {}
+    for field in record.layout():
+        if field.kind is None:
+            shapes[field.name] = field.width
+        elif issubclass(field.kind, IntEnum):
+            shapes[field.name] = enums.shape(field.kind)
+        else:
+            shapes[field.name] = of(field.kind)
+        assert Shape.cast(shapes[field.name]).width == field.width, field
+    return data.StructLayout(shapes)
 
 
-STEP = data.StructLayout({**isa.Step.widths(), "a": of(isa.Tap), "b": of(isa.Tap)})
+TARGET = enums.shape(isa.Target)
+OUTPUT = enums.shape(isa.Output)
+CARRY = enums.shape(isa.Carry)
+STEP = of(isa.Step)
+TAP_PAIR = data.ArrayLayout(QWORD, 2)
 
-PROGRESS = data.StructLayout(dict.fromkeys(("loads", "convs", "stores"), isa.COUNT_BITS))
-"""Commands that each unit has finished."""
-
+COUNTED_UNITS = ("loads", "convs", "stores")
+"""Those that a command can wait for."""
 
 READ_REQUEST = data.StructLayout({"address": BEAT_ADDRESS, "beats": range(READ_BURST + 1)})
 READ_DATA = data.StructLayout({"data": BEAT, "last": 1})
-READER = Signature(
-    {
-        "request": Out(stream.Signature(READ_REQUEST)),
-        "deadline": Out(isa.COUNT_BITS),
-        "response": In(flow(READ_DATA)),
-    }
-)
-"""A unit that reads DDR. It asks only for what it has room for."""
-
 WRITE_REQUEST = data.StructLayout({"address": BEAT_ADDRESS, "beats": range(WRITE_BURST + 1)})
 WRITE_DATA = data.StructLayout({"data": BEAT, "mask": 2})
-WRITER = Signature(
-    {
-        "request": Out(stream.Signature(WRITE_REQUEST)),
-        "data": Out(stream.Signature(WRITE_DATA)),
-        "crowded": Out(1),
-    }
-)
-"""A unit that writes DDR. It asks only once it holds all the beats of the burst."""
 
 LOCAL_WRITE = data.StructLayout({"address": isa.LOCAL_BITS, "data": BEAT, "mask": 2})
 """Two consecutive qwords for a buffer on the chip; `mask` says which of them count."""
 
-TABLE_WRITE = data.StructLayout({"target": 3, "address": isa.LOCAL_BITS - 1, "data": BEAT})
+TABLE_WRITE = data.StructLayout({"target": TARGET, "address": isa.LOCAL_BITS - 1, "data": BEAT})
 """A beat for one of the tables that `isa.Target` names."""
 
 PIXEL = data.StructLayout(
@@ -62,39 +58,42 @@ PIXEL = data.StructLayout(
 )
 
 
+def ring_position(config: Config) -> range:
+    """Counts words modulo twice the ring's size, which tells a full ring from an empty one."""
+    return range(2 * config.weight_words)
+
+
 def group_marks(config: Config) -> data.StructLayout:
-    """What the finish stage must know of a group: the pixels that the rows work on together."""
+    """What the post-processor must know of a group: the pixels that the rows work on together."""
     return data.StructLayout(
         {
-            "real": config.rows,
-            "ends_window": config.rows,
+            "valid": config.rows,  # rows that have a pixel; a block's last group may be short
+            "ends_window": config.rows,  # rows whose pixel is the last of its pooling window
             "opens_block": 1,
             "opens_command": 1,
             "resume": 1,
-            "output": 2,
+            "output": OUTPUT,
         }
     )
 
 
-def pace(config: Config) -> data.StructLayout:
-    """What travels beside the data of one cycle of the array."""
+def schedule(config: Config) -> data.StructLayout:
+    """What the sequencer decides for one cycle of the array."""
     return data.StructLayout(
-        {"step": 1, "carry": 2, "last": 1, "channels": 1, "group": group_marks(config)}
+        {
+            "step": 1,  # the array takes a step
+            "last": 1,  # and that is the group's last
+            "channels": 1,  # the ring is read for a block's `isa.Channel` word instead
+            "group": group_marks(config),
+        }
     )
 
 
-# A simulator slows down on very wide signals, so these two are lists of narrow ones.
-
-
-def ring_word(config: Config) -> Member:
-    return Out(BEAT).array(config.weight_beats)
-
-
-def sums(config: Config) -> Member:
-    """One pixel's accumulators."""
-    return Out(isa.ACCUMULATOR_BITS).array(config.num_pe)
+def control(config: Config) -> data.StructLayout:
+    """What travels beside the data of that cycle: its `schedule`, and the step's `isa.Carry`."""
+    return data.StructLayout({**schedule(config).members, "carry": CARRY})
 
 
 def fields(word: Sequence[Value], width: int) -> list[Value]:
-    """A `ring_word`, cut into pieces."""
+    """The beats of a ring word, cut into pieces."""
     return [beat[start : start + width] for beat in word for start in range(0, BEAT, width)]

@@ -1,20 +1,18 @@
 """The load unit: strided reads from DDR into the buffers on the chip."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
-from hw.core import layouts, picture
+from hw.core import layouts, picture, ports
 from hw.lib.loops import Loops
-from hw.lib.streams import Queue, SkidBuffer, fires, flow
+from hw.lib.streams import Queue, SkidBuffer, fires
 
 QUEUE_BEATS = 256
 _BURST = data.StructLayout(
     {
-        "target": 3,
+        "target": layouts.TARGET,
         "local": isa.LOCAL_BITS,
         "opens_run": 1,
         "skips_first": 1,
@@ -23,37 +21,30 @@ _BURST = data.StructLayout(
     }
 )
 _STREAMED = (isa.Target.PICTURE, isa.Target.FEATURES, isa.Target.OPERANDS)
-_ADDRESSED = data.StructLayout({"target": 3, "route": len(_STREAMED), "parcel": picture.PARCEL})
+_ADDRESSED = data.StructLayout(
+    {"target": layouts.TARGET, "route": len(_STREAMED), "parcel": picture.PARCEL}
+)
 
 
 class Load(wiring.Component):
-    """Asks for the next command's data while the last one's is on its way.
+    """Asks for the next command's data while the last one's is on its way."""
 
-    `done` pulses once a command's last beat has been delivered.
-    """
+    commands: In(stream.Signature(layouts.of(isa.Load)))
+    """Each is taken once its last burst has been asked for."""
+    reader: Out(ports.READER)
+    """Reads the runs."""
+    features: Out(stream.Signature(layouts.LOCAL_WRITE))
+    """Writes to the feature buffer, packed pictures among them."""
+    tables: Out(ports.TABLES)
+    """Writes to all tables; each picks out its own."""
+    operands: Out(ports.BEATS)
+    """The vector unit's operands."""
+    done: Out(1)
+    """Pulses once a command's last beat has been delivered."""
+    busy: Out(1)
+    """Beats that were asked for are yet to be delivered."""
 
-    commands: Any
-    reader: Any
-    features: Any
-    tables: Any
-    operands: Any
-    done: Signal
-    busy: Signal
-
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "commands": In(stream.Signature(layouts.of(isa.Load))),
-                "reader": Out(layouts.READER),
-                "features": Out(stream.Signature(layouts.LOCAL_WRITE)),
-                "tables": Out(flow(layouts.TABLE_WRITE)),
-                "operands": Out(stream.Signature(layouts.BEAT)),
-                "done": Out(1),
-                "busy": Out(1),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.bursts = bursts = Queue(_BURST, QUEUE_BEATS)
         m.submodules.beats = beats = Queue(layouts.READ_DATA, QUEUE_BEATS)
@@ -69,7 +60,7 @@ class Load(wiring.Component):
         self._deliver(m, addressed.o, packer)
         return m
 
-    def _request(self, m: Module, bursts: Queue, beat_left: Any) -> None:
+    def _request(self, m: Module, bursts: Queue, beat_left: Value) -> None:
         c, request, burst = self.commands.payload, self.reader.request, bursts.i.payload
         loops = Loops(m, [c.last_0, c.last_1, c.last_2])
         address = Signal.like(c.address)
@@ -115,7 +106,7 @@ class Load(wiring.Component):
                 with m.If(self.commands.valid):
                     m.next = "RUN"
             with m.State("RUN"):
-                m.d.comb += loops.step.eq(1)
+                m.d.comb += loops.advance.eq(1)
                 m.d.sync += [
                     request.payload.address.eq(address[1:]),
                     left.eq(c.run[1:] + (c.run[0] | address[0])),
@@ -157,7 +148,13 @@ class Load(wiring.Component):
                 m.d.comb += self.commands.ready.eq(1)
                 m.next = "IDLE"
 
-    def _address(self, m: Module, bursts: Any, beats: Any, addressed: Any) -> None:
+    def _address(
+        self,
+        m: Module,
+        bursts: stream.Interface,
+        beats: stream.Interface,
+        addressed: stream.Interface,
+    ) -> None:
         """Gives each beat its place, and masks the qwords outside the run."""
         burst, beat, parcel = bursts.payload, beats.payload, addressed.payload.parcel
         first = Signal(init=1)
@@ -177,7 +174,9 @@ class Load(wiring.Component):
             qwords = Mux(burst.target == isa.Target.PICTURE, picture.BEAT_QWORDS, 2)
             m.d.sync += [first.eq(beat.last), following.eq(parcel.write.address + qwords)]
 
-    def _deliver(self, m: Module, addressed: Any, packer: picture.PicturePacker) -> None:
+    def _deliver(
+        self, m: Module, addressed: stream.Interface, packer: picture.PicturePacker
+    ) -> None:
         """All else waits for the packer to empty, so that commands finish in order."""
         parcel, (to_packer, to_features, to_vector) = (
             addressed.payload.parcel,

@@ -1,7 +1,5 @@
 """The picture packer, which fills the lanes of a layer with few channels with neighbouring taps."""
 
-from typing import Any
-
 from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -21,13 +19,12 @@ PARCEL = data.StructLayout({"write": layouts.LOCAL_WRITE, "ends_command": 1})
 class PicturePacker(wiring.Component):
     """Does what `isa.Target.PICTURE` says, at two cycles a pixel."""
 
-    i: Any
-    o: Any
+    i: In(stream.Signature(PARCEL))
+    """Beats of four pixels, each with the address of its first qword."""
+    o: Out(stream.Signature(PARCEL))
+    """Two digits of one pixel at a time."""
 
-    def __init__(self) -> None:
-        super().__init__({"i": In(stream.Signature(PARCEL)), "o": Out(stream.Signature(PARCEL))})
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         # One plane for each bit of the latest bytes.
         planes = [Signal(isa.QWORD_LANES, reset_less=True) for _ in range(8)]

@@ -1,17 +1,13 @@
 """The store unit: gives each result its address, and gathers them into beats and bursts."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
-from hw.core import layouts
-from hw.core.threshold_search import ThresholdSearch
-from hw.core.vector import Vector
+from hw.core import layouts, ports
 from hw.lib.loops import Loops
-from hw.lib.streams import Queue, SkidBuffer, delay, fires, flow
+from hw.lib.streams import Flow, Queue, delay, fires, flow
 
 QUEUE_BEATS = 512
 QUEUE_BURSTS = 256
@@ -20,7 +16,7 @@ _IN_FLIGHT = 32
 _PLACE = data.StructLayout(
     {
         "address": isa.ADDRESS_BITS,
-        "wide": 1,
+        "is_int32": 1,
         "fills_low": 1,
         "on_chip": 1,
         "ends_run": 1,
@@ -34,39 +30,28 @@ _BURST = data.StructLayout(
 
 
 class Store(wiring.Component):
-    """Moves a qword or a beat a cycle.
+    """Moves a qword or a beat a cycle."""
 
-    `done` pulses once the bus has a command's last burst, so that later reads come after it.
-    """
+    commands: In(stream.Signature(layouts.of(isa.Store)))
+    """Each is taken once its last value has come."""
+    results: In(ports.BEATS)
+    """From the post-processor."""
+    vector: Out(ports.VECTOR_JOB)
+    """The vector unit, for a source that uses it."""
+    search: Out(ports.SEARCH_JOB)
+    """The threshold search, for `isa.Source.DIGITS`."""
+    features: Out(flow(layouts.LOCAL_WRITE))
+    """Writes to the feature buffer."""
+    writer: Out(ports.WRITER)
+    """Writes to DDR."""
+    done: Out(1)
+    """Pulses once the bus has a command's last burst, so that later reads come after it."""
+    mark: Out(1)
+    """Pulses with `done` if the command asks for an entry in the log."""
+    busy: Out(1)
+    """Values of a command that was taken are still on their way."""
 
-    commands: Any
-    results: Any
-    tables: Any
-    operands: Any
-    features: Any
-    writer: Any
-    done: Signal
-    mark: Signal
-    busy: Signal
-    vector_working: Signal
-
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "commands": In(stream.Signature(layouts.of(isa.Store))),
-                "results": In(stream.Signature(layouts.BEAT)),
-                "tables": In(flow(layouts.TABLE_WRITE)),
-                "operands": In(stream.Signature(layouts.BEAT)),
-                "features": Out(flow(layouts.LOCAL_WRITE)),
-                "writer": Out(layouts.WRITER),
-                "done": Out(1),
-                "mark": Out(1),
-                "busy": Out(1),
-                "vector_working": Out(1),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.beats = beats = Queue(layouts.WRITE_DATA, QUEUE_BEATS)
         m.submodules.bursts = bursts = Queue(_BURST, QUEUE_BURSTS)
@@ -112,28 +97,25 @@ class Store(wiring.Component):
         ]
         return m
 
-    def _source(self, m: Module, start: Signal, goes_on: Signal, room: Signal) -> tuple[Any, Any]:
+    def _source(
+        self, m: Module, start: Signal, goes_on: Signal, room: Signal
+    ) -> tuple[Value, Value]:
         """(valid, value) of the command's source. `goes_on` says that the next cycle wants one."""
         c = self.commands.payload
-        m.submodules.vector = vector = Vector()
-        m.submodules.search = search = ThresholdSearch()
-        m.submodules.operands = operands = SkidBuffer(layouts.BEAT)
-        wiring.connect(m, wiring.flipped(self.operands), operands.i)
-        wiring.connect(m, operands.o, vector.operands)
-        wiring.connect(m, wiring.flipped(self.tables), vector.tables, search.tables)
-        direct = delay(m, ~c.source[1], 1)
+        vector, search = self.vector, self.search
+        direct = delay(m, ~c.source.uses_vector_unit, 1)
         searched = delay(m, c.source == isa.Source.DIGITS, 1)
         takes_results = Signal()
         takes_items = Signal()
         takes_digits = Signal()
         m.d.sync += [
-            takes_results.eq(goes_on & room & ~c.source[1]),
+            takes_results.eq(goes_on & room & ~c.source.uses_vector_unit),
             takes_items.eq(goes_on & room & (c.source == isa.Source.VECTOR)),
             takes_digits.eq(goes_on & (c.source == isa.Source.DIGITS)),
         ]
         m.d.comb += [
             vector.command.eq(c),
-            vector.start.eq(start & c.source[1]),
+            vector.start.eq(start & c.source.uses_vector_unit),
             vector.sums.valid.eq(self.results.valid),
             vector.sums.payload.eq(self.results.payload),
             self.results.ready.eq(vector.sums.ready | takes_results),
@@ -142,7 +124,6 @@ class Store(wiring.Component):
             search.items.valid.eq(vector.items.valid & searched),
             search.items.payload.eq(vector.items.payload),
             vector.items.ready.eq(searched & search.items.ready | takes_items),
-            self.vector_working.eq(vector.working | search.working),
         ]
         valid = (
             takes_results & self.results.valid
@@ -153,11 +134,11 @@ class Store(wiring.Component):
         low = Mux(searched, search.qwords.payload, beat[: layouts.QWORD])
         return valid, Cat(low, beat[layouts.QWORD :])
 
-    def _place(self, m: Module, start: Signal, goes_on: Signal, valid: Any) -> Any:
+    def _place(self, m: Module, start: Signal, goes_on: Signal, valid: Value) -> data.View:
         """Runs the command's loops. The `_PLACE` of a value comes a cycle after it."""
         c = self.commands.payload
-        wide = c.source[0] ^ c.source[1]
-        last_in_run = delay(m, (Mux(wide, c.run >> 1, c.run) - 1)[: isa.RUN_BITS], 1)
+        is_int32 = c.source.is_int32
+        last_in_run = delay(m, (Mux(is_int32, c.run >> 1, c.run) - 1)[: isa.RUN_BITS], 1)
         loops = Loops(m, [last_in_run, c.last_0, c.last_1, c.last_2])
         run_start = Signal.like(c.address)
         offset = Signal.like(c.run)
@@ -167,7 +148,7 @@ class Store(wiring.Component):
             start.eq(self.commands.valid & ~moving & ~retiring),
             goes_on.eq(start | moving & ~(valid & loops.last)),
             loops.start.eq(~moving),
-            loops.step.eq(valid),
+            loops.advance.eq(valid),
         ]
         m.d.sync += retiring.eq(moving & ~goes_on)
         with m.If(~moving):
@@ -176,13 +157,13 @@ class Store(wiring.Component):
             jump = loops.choose([c.jump_0, c.jump_1, c.jump_2], first=1)
             m.d.sync += [run_start.eq(run_start + jump), offset.eq(0)]
         with m.Elif(valid):
-            m.d.sync += offset.eq(offset + Cat(~wide, wide))
+            m.d.sync += offset.eq(offset + Cat(~is_int32, is_int32))
 
         place = Signal(_PLACE, reset_less=True)
         m.d.sync += [
             place.address.eq(run_start + offset),
-            place.wide.eq(wide),
-            place.fills_low.eq(wide | (run_start[0] == offset[0])),
+            place.is_int32.eq(is_int32),
+            place.fills_low.eq(is_int32 | (run_start[0] == offset[0])),
             place.on_chip.eq(c.on_chip),
             place.ends_run.eq(loops.ends(1)),
             place.ends_command.eq(loops.last),
@@ -190,24 +171,26 @@ class Store(wiring.Component):
         ]
         return place
 
-    def _pack(self, m: Module, valid: Any, value: Any, place: Any) -> tuple[Any, Signal, Any]:
+    def _pack(
+        self, m: Module, valid: Value, value: Value, place: data.View
+    ) -> tuple[data.View, Signal, data.View]:
         """Pairs qwords into beats: (`WRITE_DATA`, valid, `_PLACE`)."""
         beat = Signal(layouts.BEAT, reset_less=True)
         mask = Signal(2)
         full = Signal()
         low, high = value[: layouts.QWORD], value[layouts.QWORD :]
-        fills = Mux(valid, Cat(place.fills_low, place.address[0] | place.wide), 0)
+        fills = Mux(valid, Cat(place.fills_low, place.address[0] | place.is_int32), 0)
         # Only a low half ever waits, and `place` is then odd. So the data can ignore `valid`.
         with m.If(place.fills_low):
             m.d.sync += beat[: layouts.QWORD].eq(low)
-        m.d.sync += beat[layouts.QWORD :].eq(Mux(place.wide, high, low))
+        m.d.sync += beat[layouts.QWORD :].eq(Mux(place.is_int32, high, low))
         m.d.sync += [
             mask.eq(Mux(full, 0, mask) | fills),
             full.eq(fills[1] | valid & place.ends_run),
         ]
         return layouts.WRITE_DATA(Cat(beat, mask)), full, delay(m, place, 1)
 
-    def _gather(self, m: Module, valid: Signal, place: Any, bursts: Any) -> None:
+    def _gather(self, m: Module, valid: Signal, place: data.View, bursts: Flow) -> None:
         """Closes a burst at the end of a run, or when it is as long as it may be."""
         burst = bursts.payload
         is_open = Signal()

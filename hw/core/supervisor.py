@@ -1,13 +1,11 @@
 """Starts and ends a run: faults, the watchdog, the drain of the bus, the interrupt."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import registers
-from hw.core import layouts
+from hw.core import ports
 from hw.lib.streams import delay
 from hw.registers import Fault
 
@@ -21,34 +19,26 @@ _FLUSH_CYCLES = 4
 class Supervisor(wiring.Component):
     """Outside a run it holds the units in reset, so every run starts from the same state."""
 
-    control: Any
-    pending: Any
-    moving: Signal
-    bad_command: Signal
-    outside_window: Signal
-    settled: Signal
-    status: Any
-    starting: Signal
-    halt: Signal
+    run: In(ports.RUN)
+    """The driver's orders, and the status that it reads."""
+    pending: In(PENDING)
+    """The units that have work. The run ends when none has."""
+    moving: In(1)
+    """Data moved in this cycle, which restarts the watchdog."""
+    bad_command: In(1)
+    """Ends the run with `Fault.BAD_COMMAND`."""
+    outside_window: In(1)
+    """Ends the run with `Fault.OUTSIDE_WINDOW`."""
+    settled: In(1)
+    """The bus has drained, so the interrupt may come."""
+    starting: Out(1)
+    """Pulses as a run starts."""
+    halt: Out(1, init=1)
+    """Holds the units in reset, and stops the bus master."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "control": In(layouts.of(registers.Control)),
-                "pending": In(PENDING),
-                "moving": In(1),
-                "bad_command": In(1),
-                "outside_window": In(1),
-                "settled": In(1),
-                "status": Out(layouts.of(registers.Status)),
-                "starting": Out(1),
-                "halt": Out(1, init=1),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
-        status = self.status
+        status = self.run.status
         still = Signal(range(registers.WATCHDOG_CYCLES + 1))
         working = Signal(_FLUSH_CYCLES)
         m.d.sync += [
@@ -58,10 +48,10 @@ class Supervisor(wiring.Component):
         with m.If(delay(m, self.moving, 1) | self.halt):
             m.d.sync += still.eq(0)
 
-        with m.If(self.control.acknowledge):
+        with m.If(self.run.control.acknowledge):
             m.d.sync += status.interrupt.eq(0)
         with m.If(~status.busy):
-            with m.If(self.control.start):
+            with m.If(self.run.control.start):
                 m.d.comb += self.starting.eq(1)
                 m.d.sync += [
                     status.busy.eq(1),
@@ -78,7 +68,7 @@ class Supervisor(wiring.Component):
                 m.d.sync += self.halt.eq(1)
             for cause, fault in (
                 (still[-1], Fault.STALLED),
-                (self.control.abort, Fault.ABORTED),
+                (self.run.control.abort, Fault.ABORTED),
                 (self.outside_window, Fault.OUTSIDE_WINDOW),
                 (self.bad_command, Fault.BAD_COMMAND),
             ):

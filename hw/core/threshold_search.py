@@ -1,16 +1,14 @@
 """The vector unit's threshold search, for activations of up to 8 bits."""
 
-from typing import Any
-
 from amaranth import Array, Cat, Module, Mux, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
-from hw.core import layouts
+from hw.core import ports
 from hw.core.vector import LANES
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires, flow
+from hw.lib.streams import delay, fires
 
 _CODE_BITS = (isa.THRESHOLD_ENTRIES - 1).bit_length()
 _MAX_DIGITS = _CODE_BITS // 2
@@ -24,31 +22,18 @@ class ThresholdSearch(wiring.Component):
     """A binary search in each channel's own table, so any staircase is exact.
 
     Beats go round a loop once for each bit of the code: a pixel takes 16 cycles a digit.
-    `qwords` cannot be stalled, so beats enter only while there is `room` after it.
     """
 
-    command: Any
-    tables: Any
-    room: Signal
-    items: Any
-    qwords: Any
-    working: Signal
+    job: In(ports.SEARCH_JOB)
+    """The command, its items, and their digits."""
+    tables: In(ports.TABLES)
+    """Writes to the thresholds."""
+    working: Out(1)
+    """A beat starts a turn of the loop."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "command": In(layouts.of(isa.Store)),
-                "tables": In(flow(layouts.TABLE_WRITE)),
-                "room": In(1),
-                "items": In(stream.Signature(layouts.BEAT)),
-                "qwords": Out(flow(layouts.QWORD)),
-                "working": Out(1),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
-        c, write = self.command, self.tables.payload
+        c, write = self.job.command, self.tables.payload
         token = Signal(_TOKEN, reset_less=True)
         valid = Signal()
         compared = delay(m, token, Ram.LATENCY)
@@ -72,18 +57,21 @@ class ThresholdSearch(wiring.Component):
         # A pause after each pixel leaves time to send its digits before the next one's arrive.
         beat = Signal(range(isa.WIDE_BEATS))
         pause = Signal(_MAX_DIGITS - 1)
-        m.d.comb += [self.items.ready.eq(~again & ~pause[0] & self.room), self.working.eq(valid)]
-        m.d.sync += [valid.eq(again | fires(self.items)), pause.eq(pause >> 1)]
+        m.d.comb += [
+            self.job.items.ready.eq(~again & ~pause[0] & self.job.room),
+            self.working.eq(valid),
+        ]
+        m.d.sync += [valid.eq(again | fires(self.job.items)), pause.eq(pause >> 1)]
         with m.If(again):
             m.d.sync += [token.eq(back), token.codes.eq(codes), token.probe.eq(back.probe >> 1)]
         with m.Else():
             m.d.sync += [
-                token.values.eq(self.items.payload),
+                token.values.eq(self.job.items.payload),
                 token.codes.eq(0),
                 token.probe.eq(2 << Cat(0, c.last_digit)),
                 token.beat.eq(beat),
             ]
-        with m.If(fires(self.items)):
+        with m.If(fires(self.job.items)):
             m.d.sync += beat.eq(beat + 1)
             with m.If(beat.all()):
                 m.d.sync += pause.eq(-1)
@@ -92,8 +80,8 @@ class ThresholdSearch(wiring.Component):
         digit = Signal(range(_MAX_DIGITS))
         sending = Signal()
         m.d.sync += [
-            self.qwords.valid.eq(sending),
-            self.qwords.payload.eq(Array(map(Cat, planes[::2], planes[1::2]))[digit]),
+            self.job.qwords.valid.eq(sending),
+            self.job.qwords.payload.eq(Array(map(Cat, planes[::2], planes[1::2]))[digit]),
             digit.eq(digit + 1),
         ]
         with m.If((digit == c.last_digit) | digit.all()):  # bounded, even if the command changes

@@ -1,16 +1,14 @@
 """The vector unit's arithmetic: scale, bias, add, maximum and ReLU of int32, on the DSPs."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw import isa
-from hw.core import layouts
+from hw.core import layouts, ports
 from hw.lib.loops import Loops
 from hw.lib.ram import Ram
-from hw.lib.streams import Queue, delay, fires, flow
+from hw.lib.streams import Queue, SkidBuffer, delay, fires
 
 LANES = data.ArrayLayout(signed(32), isa.VECTOR_LANES)
 QUEUE_DEPTH = 64
@@ -19,35 +17,24 @@ _SHIFT_LATENCY = 2
 
 
 class Vector(wiring.Component):
-    """Takes one beat of one term a cycle. The command holds still from `start` to the last item."""
+    """Takes one beat of one term a cycle. Its inputs stall while its queue is half full."""
 
-    command: Any
-    start: Signal
-    tables: Any
-    sums: Any
-    operands: Any
-    items: Any
-    working: Signal
+    job: In(ports.VECTOR_JOB)
+    """The command, its sums from the array, and its results."""
+    tables: In(ports.TABLES)
+    """Writes to the multipliers and the biases."""
+    operands: In(ports.BEATS)
+    """The terms that come from DDR."""
+    working: Out(1)
+    """It took a beat in the cycle before."""
 
-    def __init__(self) -> None:
-        beats = stream.Signature(layouts.BEAT)
-        super().__init__(
-            {
-                "command": In(layouts.of(isa.Store)),
-                "start": In(1),
-                "tables": In(flow(layouts.TABLE_WRITE)),
-                "sums": In(beats),
-                "operands": In(beats),
-                "items": Out(beats),
-                "working": Out(1),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
-        c = self.command
+        c = self.job.command
+        m.submodules.operands = operands = SkidBuffer(layouts.BEAT)
+        wiring.connect(m, wiring.flipped(self.operands), operands.i)
         m.submodules.queue = queue = Queue(layouts.BEAT, QUEUE_DEPTH)
-        wiring.connect(m, queue.o, wiring.flipped(self.items))
+        wiring.connect(m, queue.o, wiring.flipped(self.job.items))
 
         loops = Loops(m, [Const(isa.WIDE_BEATS - 1), c.last_term, c.last_item])
         beat = Signal(range(isa.WIDE_BEATS))
@@ -57,24 +44,24 @@ class Vector(wiring.Component):
         running = delay(m, goes_on, 1, reset_less=False)
         from_array = delay(m, array_is_next, 1)
         room = delay(m, queue.level < QUEUE_DEPTH // 2, 1, reset_less=False)
-        ends_term = loops.step & loops.ends(1)
+        ends_term = loops.advance & loops.ends(1)
         m.d.comb += [
             loops.start.eq(~running),
-            loops.step.eq(fires(self.sums) | fires(self.operands)),
-            goes_on.eq(self.start | running & ~(loops.step & loops.last)),
+            loops.advance.eq(fires(self.job.sums) | fires(operands.o)),
+            goes_on.eq(self.job.start | running & ~(loops.advance & loops.last)),
             array_is_next.eq(c.from_array & Mux(ends_term, loops.ends(2), first_term)),
         ]
         m.d.sync += [
-            self.sums.ready.eq(goes_on & room & array_is_next),
-            self.operands.ready.eq(goes_on & room & ~array_is_next),
-            self.working.eq(loops.step),
+            self.job.sums.ready.eq(goes_on & room & array_is_next),
+            operands.o.ready.eq(goes_on & room & ~array_is_next),
+            self.working.eq(loops.advance),
         ]
-        with m.If(loops.step):
+        with m.If(loops.advance):
             m.d.sync += beat.eq(beat + 1)
         with m.If(ends_term):
             m.d.sync += first_term.eq(loops.ends(2))
 
-        operand = Mux(from_array, self.sums.payload, self.operands.payload)
+        operand = Mux(from_array, self.job.sums.payload, operands.o.payload)
         values = LANES(delay(m, operand, Ram.LATENCY))
         multipliers = self._table(
             m, isa.Target.MULTIPLIERS, Cat(beat, ~first_term, c.slot), isa.MULTIPLIER_BITS
@@ -85,7 +72,7 @@ class Vector(wiring.Component):
             m, isa.Target.BIASES, Cat(delay(m, beat, to_adder - Ram.LATENCY), c.slot), 32
         )
         shift = delay(m, Mux(delay(m, first_term, to_shifter - 1), c.first_shift, c.other_shift), 1)
-        valid = delay(m, loops.step, to_adder, reset_less=False)
+        valid = delay(m, loops.advance, to_adder, reset_less=False)
         first = delay(m, first_term, to_adder)
 
         results = []
@@ -135,5 +122,6 @@ def _add_shifted(low: Value, high: Value, shift: int) -> Value:
 
 
 def _shift_right(m: Module, value: Value, shift: Value) -> Value:
+    """By whole bytes, and then by the seven bits at most that remain."""
     coarse = delay(m, (value >> Cat(Const(0, 3), shift[3:]))[: 32 + 7], 1)
     return delay(m, (coarse >> delay(m, shift[:3], 1))[:32].as_signed(), 1)

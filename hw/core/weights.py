@@ -1,6 +1,4 @@
-"""The weight ring, which refills itself from DDR as the walk frees it, across layers too."""
-
-from typing import Any
+"""The weight ring, which refills itself from DDR as the sequencer frees it, across layers too."""
 
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
@@ -8,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.config import Config
-from hw.core import array, features, layouts, walk
+from hw.core import array, features, layouts, ports
 from hw.lib.ram import Ram
 from hw.lib.streams import delay, fires, join
 
@@ -17,29 +15,29 @@ LATENCY = features.LATENCY + array.WEIGHT_LAG
 
 
 class WeightRing(wiring.Component):
-    """`head` counts the words that have arrived, and `tail` those that may be overwritten."""
+    """Appends words at its head while the sequencer's tail leaves room. Reads never stall."""
 
-    commands: Any
-    reader: Any
-    head: Signal
-    tail: Signal
-    address: Signal
-    word: Any
+    commands: stream.Interface
+    """Each is taken once its last word has been asked for."""
+    reader: ports.Reader
+    """Reads the words."""
+    access: ports.RingAccess
+    """The ends of the ring, and the address to read."""
+    word: ports.RingWord
+    """The word at that address, `LATENCY` later."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         super().__init__(
             {
                 "commands": In(stream.Signature(layouts.of(isa.Weights))),
-                "reader": Out(layouts.READER),
-                "head": Out(walk.ring_position(config)),
-                "tail": In(walk.ring_position(config)),
-                "address": In(range(config.weight_words)),
-                "word": layouts.ring_word(config),
+                "reader": Out(ports.READER),
+                "access": In(ports.ring_access(config)),
+                "word": Out(ports.ring_word(config)),
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         self._request(m)
 
@@ -50,29 +48,29 @@ class WeightRing(wiring.Component):
         with m.If(response.valid):
             m.d.sync += [writing.eq(next_lane), next_lane.eq(next_lane.rotate_left(1))]
         with m.If(writing[-1]):
-            m.d.sync += self.head.eq(self.head + 1)
+            m.d.sync += self.access.head.eq(self.access.head + 1)
 
         beat = delay(m, response.payload.data, 1)
-        address = delay(m, self.address, LATENCY - Ram.LATENCY)
+        address = delay(m, self.access.address, LATENCY - Ram.LATENCY)
         lanes = [Ram(layouts.BEAT, self._config.weight_words) for _ in range(len(writing))]
         for index, lane in enumerate(lanes):
             m.submodules[f"lane{index}"] = lane
             m.d.comb += [
                 lane.write.eq(writing[index]),
-                lane.write_address.eq(self.head),
+                lane.write_address.eq(self.access.head),
                 lane.write_data.eq(beat),
                 lane.address.eq(address),
             ]
-        m.d.comb += join(self.word, [lane.data for lane in lanes])
+        m.d.comb += join(self.word.beats, [lane.data for lane in lanes])
         return m
 
     def _request(self, m: Module) -> None:
         """One burst for each word. A freed word is read long before its refill can arrive."""
         c, request = self.commands.payload, self.reader.request
-        requested = Signal.like(self.head)
-        claimed = Signal.like(self.head)
+        requested = Signal.like(self.access.head)
+        claimed = Signal.like(self.access.head)
         count = Signal.like(c.words)
-        m.d.sync += claimed.eq(requested - self.tail)
+        m.d.sync += claimed.eq(requested - self.access.tail)
         m.d.comb += [
             request.payload.beats.eq(self._config.weight_beats),
             self.reader.deadline.eq(c.deadline),

@@ -14,21 +14,21 @@ _PE_ROWS, _OTHER_ROWS = (22, 46), (70, 82)
 _PE_BLOCKS = 3
 """Two of weights, with the kept sums between them."""
 _WEIGHTS = re.compile(rf"{CORE}\.weight_ring\.lane(\d+)\.memory\.0\.([0-3])")
-_KEPT = re.compile(rf"{CORE}\.finish\.kept(\d+)\.memory\.0\.0")
+_KEPT = re.compile(rf"{CORE}\.post_process\.kept(\d+)\.memory\.0\.0")
 _DATA_FLOW = (
     "monitor",
     "fetch.weights",
     "fetch.loads",
     "fetch.convs",
-    "walk",
+    "sequencer",
     "features",
     "load",
     "fetch.stores",
     "store.beats",
     "store.bursts",
-    "finish",
-    "store.vector",
-    "store.search",
+    "post_process",
+    "vector",
+    "search",
 )
 """The other memories from left to right, so that those which talk are neighbours."""
 

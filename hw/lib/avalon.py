@@ -1,6 +1,7 @@
 """Avalon-MM signatures, as their masters see them."""
 
-from amaranth.lib.wiring import In, Out, Signature
+from amaranth import Signal
+from amaranth.lib.wiring import In, Out, PureInterface, Signature
 
 DATA_BITS = 128
 ADDRESS_BITS = 28
@@ -19,6 +20,18 @@ BURST_PORT = Signature(
         "readdatavalid": In(1),
     }
 )
+
+
+class RegisterPort(PureInterface):
+    """The members of a `register_port`, for the type checker."""
+
+    address: Signal
+    read: Signal
+    write: Signal
+    writedata: Signal
+    byteenable: Signal
+    readdata: Signal
+    readdatavalid: Signal
 
 
 def register_port(span: int) -> Signature:

@@ -1,8 +1,8 @@
 """Arithmetic on many numbers at once, with one signal for each bit position.
 
-A *plane* is a word that holds the same bit of every number. Full adders on planes are plain
-`^ & |`, so they synthesise to the same LUTs as one adder for each number would, while a simulator
-does a whole plane in one machine instruction.
+A *plane*, here and in all the gateware, is a bit plane: a word that holds the same bit of every
+number. Full adders on planes are plain `^ & |`, so they synthesise to the same LUTs as one adder
+for each number would, while a simulator does a whole plane in one machine instruction.
 """
 
 from amaranth import Const, Module, Signal, Value
@@ -41,12 +41,12 @@ def transpose(m: Module, words: list[Value]) -> list[Value]:
     otherwise move each bit alone.
     """
     size, words = len(words), list(words)
-    for step in (1 << n for n in range(size.bit_length() - 1)):
-        low = Const(sum(1 << bit for bit in range(size) if not bit & step), size)
-        for upper in (index for index in range(size) if not index & step):
-            a, b = words[upper], words[upper + step]
-            words[upper] = name(m, a & low | (b & low).shift_left(step)[:size])
-            words[upper + step] = name(m, a.shift_right(step) & low | b & ~low)
+    for distance in (1 << n for n in range(size.bit_length() - 1)):
+        low = Const(sum(1 << bit for bit in range(size) if not bit & distance), size)
+        for upper in (index for index in range(size) if not index & distance):
+            a, b = words[upper], words[upper + distance]
+            words[upper] = name(m, a & low | (b & low).shift_left(distance)[:size])
+            words[upper + distance] = name(m, a.shift_right(distance) & low | b & ~low)
     return words
 
 

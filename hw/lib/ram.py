@@ -1,7 +1,5 @@
 """The one kind of block RAM that every vendor infers."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
@@ -14,10 +12,15 @@ class Ram(wiring.Component):
     LATENCY = 2
 
     write: Signal
+    """Stores `write_data` in this cycle."""
     write_address: Signal
+    """Where it goes."""
     write_data: Signal
+    """The word to store."""
     address: Signal
+    """The word to read."""
     data: Signal
+    """That word, `LATENCY` cycles later."""
 
     def __init__(self, width: int, depth: int) -> None:
         self._depth = depth
@@ -31,7 +34,7 @@ class Ram(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.memory = memory = Memory(shape=len(self.data), depth=self._depth, init=[])
         write, read = memory.write_port(), memory.read_port()

@@ -10,19 +10,27 @@ from amaranth.lib.wiring import In, Out, Signature
 _T = TypeVar("_T")
 
 
+class Flow(wiring.PureInterface):
+    """The members of a `flow`, for the type checker."""
+
+    valid: Signal
+    payload: Any
+
+
 def flow(payload: ShapeLike) -> Signature:
     """A stream with no `ready`: its receivers always have room."""
     return Signature({"valid": Out(1), "payload": Out(payload)})
 
 
-def fires(port: Any) -> Value:
+def fires(port: stream.Interface) -> Value:
     """Whether a stream moves its payload in this cycle."""
     return port.valid & port.ready
 
 
 def join(sinks: Any, sources: Any) -> list[Any]:
-    """Assigns nested lists of signals, each to each."""
+    """Assigns nested lists of signals, each to each. Their widths must agree."""
     if not isinstance(sinks, list):
+        assert len(Value.cast(sinks)) == len(Value.cast(sources))
         return [sinks.eq(sources)]
     assert len(sinks) == len(sources)
     return [line for pair in zip(sinks, sources) for line in join(*pair)]
@@ -56,10 +64,14 @@ class Queue(wiring.Component):
     late, and leaves out the two payloads that the read pipeline may hold.
     """
 
-    i: Any
-    o: Any
+    i: Flow
+    """Payloads to append."""
+    o: stream.Interface
+    """The oldest payload."""
     level: Signal
+    """Payloads in the memory."""
     empty: Signal
+    """No payload is anywhere in the queue."""
 
     def __init__(self, shape: ShapeLike, depth: int) -> None:
         assert depth & (depth - 1) == 0, "the pointers wrap by overflowing"
@@ -73,7 +85,7 @@ class Queue(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         width = len(Value.cast(self.i.payload))
         m.submodules.memory = memory = Memory(shape=width, depth=self.depth, init=[])
@@ -108,14 +120,16 @@ class Queue(wiring.Component):
 class SkidBuffer(wiring.Component):
     """Registers `ready` too, so that no path crosses it. Latency 1, one payload a cycle."""
 
-    i: Any
-    o: Any
+    i: stream.Interface
+    """Payloads in."""
+    o: stream.Interface
+    """The same payloads out."""
 
     def __init__(self, shape: ShapeLike) -> None:
         signature = stream.Signature(shape)
         super().__init__({"i": In(signature), "o": Out(signature)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         spare = Signal.like(self.i.payload, reset_less=True)
         spare_valid = Signal()

@@ -4,25 +4,25 @@ from hw.config import SHIPPED
 from hw.core import Core
 from hw.core.arbiter import Arbiter
 from hw.core.array import Array, Row
+from hw.core.conv_sequencer import ConvSequencer
 from hw.core.dma import Dma
 from hw.core.features import FeatureBuffer
 from hw.core.fetch import Fetch
-from hw.core.finish import Finish
 from hw.core.load import Load
 from hw.core.monitor import Monitor
 from hw.core.pixels import PixelCounter
+from hw.core.post_process import PostProcess
 from hw.core.register_file import RegisterFile
 from hw.core.store import Store
 from hw.core.supervisor import Supervisor
 from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
-from hw.core.walk import Walk
 from hw.core.weights import WeightRing
 from sim_tests.formal.prover import Proof, anything
 
 UNITS = {
-    *(RegisterFile, Supervisor, Monitor, Dma, Arbiter, Fetch, Load, WeightRing, Walk),
-    *(PixelCounter, FeatureBuffer, Array, Row, Finish, Store, Vector, ThresholdSearch),
+    *(RegisterFile, Supervisor, Monitor, Dma, Arbiter, Fetch, Load, WeightRing, ConvSequencer),
+    *(PixelCounter, FeatureBuffer, Array, Row, PostProcess, Store, Vector, ThresholdSearch),
 }
 
 

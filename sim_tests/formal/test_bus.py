@@ -26,7 +26,7 @@ class BusProof:
     def __init__(self):
         self.p = p = core_with(RegisterFile, Supervisor, dma.Dma)
         self.bus, self.dma, self.pins = p.unit("").bus, p.unit("dma"), p.unit("dma.pins")
-        self.status, self.window = p.unit("supervisor").status, self.dma.window
+        self.status, self.window = p.unit("supervisor").run.status, self.dma.window
         self.spare, self.spare_valid = (p.signal(f"dma.pins.{n}") for n in ("spare", "spare_valid"))
         self.spare = self.pins.i.payload.shape()(self.spare)
         # Any one window on the bus, and so each. As a constant it is far easier on the solver.

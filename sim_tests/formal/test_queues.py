@@ -10,11 +10,11 @@ from hw import isa
 from hw.config import SHIPPED
 from hw.core import array, features, fetch, layouts, load
 from hw.core.array import Array
-from hw.core.finish import Finish
+from hw.core.conv_sequencer import ConvSequencer
+from hw.core.post_process import PostProcess
 from hw.core.store import Store
 from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
-from hw.core.walk import Walk
 from hw.lib.ram import Ram
 from hw.lib.streams import Queue, fires
 from sim_tests.formal.prover import Proof, anything
@@ -130,18 +130,18 @@ def test_the_command_queues(tmp_path):
 
 def test_the_vector_unit(tmp_path):
     p = core_with(Store, Vector)
-    never_overflows(p, "store.vector.queue")
+    never_overflows(p, "vector.queue")
     p.check(tmp_path, induction=16, cover=20)
 
 
 def test_the_store_unit(tmp_path):
     p = core_with(Store, ThresholdSearch)
     beats, bursts = (never_overflows(p, f"store.{name}") for name in ("beats", "bursts"))
-    qwords = p.unit("store.search").qwords
-    valid, again, found = (p.signal(f"store.search.{name}") for name in ("valid", "again", "found"))
-    searching = sum([valid, *p.signals("store.search.comparing"), again | found])
+    qwords = p.unit("search").job.qwords
+    valid, again, found = (p.signal(f"search.{name}") for name in ("valid", "again", "found"))
+    searching = sum([valid, *p.signals("search.comparing"), again | found])
     p.lemma(~(again & found))
-    sending = Mux(p.signal("store.search.sending"), 4 - p.signal("store.search.digit"), 0)
+    sending = Mux(p.signal("search.sending"), 4 - p.signal("search.digit"), 0)
     coming = p.wire(
         4 * searching
         + sending.as_unsigned()
@@ -156,9 +156,9 @@ def test_the_store_unit(tmp_path):
     p.check(tmp_path, induction=3, cover=24)
 
 
-def test_the_finish_stage(tmp_path):
-    p = core_with(Walk, Array, Finish)
-    queue, unit = never_overflows(p, "finish.queue"), p.unit("finish")
+def test_the_post_processor(tmp_path):
+    p = core_with(ConvSequencer, features.FeatureBuffer, Array, PostProcess)
+    queue, unit = never_overflows(p, "post_process.queue"), p.unit("post_process")
 
     def age(event):
         cycles = Signal(8, init=255)
@@ -166,13 +166,13 @@ def test_the_finish_stage(tmp_path):
         return cycles
 
     # Results stop coming a fixed time after `room` has fallen, and come at one a cycle at most.
-    closed, drained = age(unit.room), age(unit.done.valid)
-    to_finish, drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED), 8 * SHIPPED.rows
-    p.lemma(stored(p, "finish.queue") <= queue.depth - 100 + closed)
-    p.lemma(closed <= drained + to_finish)
+    closed, drained = age(unit.room.available), age(unit.array.done.valid)
+    to_drain, drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED), 8 * SHIPPED.rows
+    p.lemma(stored(p, "post_process.queue") <= queue.depth - 100 + closed)
+    p.lemma(closed <= drained + to_drain)
 
-    group = unit.done.payload.shape()(p.signal("finish.group"))
-    with_work = p.signal("finish.draining") & group.real.any()
-    p.lemma((drained < drain) & (group.real << (drained >> 3) < 1 << SHIPPED.rows), when=with_work)
-    p.lemma(p.signal("finish.turn") == drained[:3], when=with_work & group.output[1])
-    p.check(tmp_path, induction=to_finish + 2, cover=40)
+    group = unit.array.done.payload.shape()(p.signal("post_process.group"))
+    with_work = p.signal("post_process.draining") & group.valid.any()
+    p.lemma((drained < drain) & (group.valid << (drained >> 3) < 1 << SHIPPED.rows), when=with_work)
+    p.lemma(p.signal("post_process.turn") == drained[:3], when=with_work & group.output.is_int32)
+    p.check(tmp_path, induction=to_drain + 2, cover=40)

@@ -15,7 +15,7 @@ from hw.flow.tools import BuildError
 def blocks(num_pe, others):
     """Named as Yosys names them."""
     weights = [f"weight_ring.lane{n // 4}.memory.0.{n % 4}" for n in range(2 * num_pe)]
-    kept = [f"finish.kept{pe}.memory.0.0" for pe in range(num_pe)]
+    kept = [f"post_process.kept{pe}.memory.0.0" for pe in range(num_pe)]
     features = [f"features.row0_bank0.memory.0.{n}" for n in range(others)]
     return [f"{CORE}.{name}" for name in (*weights, *kept, *features)]
 
@@ -34,7 +34,7 @@ def test_no_site_is_taken_twice_or_off_the_chip(num_pe, others):
 def test_a_pes_sums_lie_between_its_weights():
     sites = floorplan.sites(blocks(32, 98))
     for pe in range(32):
-        x, y = tile(sites[f"{CORE}.finish.kept{pe}.memory.0.0"])
+        x, y = tile(sites[f"{CORE}.post_process.kept{pe}.memory.0.0"])
         left, right = (
             tile(sites[f"{CORE}.weight_ring.lane{pe // 2}.memory.0.{pe % 2 * 2 + half}"])
             for half in (0, 1)

@@ -61,7 +61,7 @@ def test_loops_tell_which_one_advances(turns):
     async def bench(ctx):
         ctx.set(loops.start, 1)
         await ctx.tick()
-        ctx.set(Cat(loops.start, loops.step), 0b10)
+        ctx.set(Cat(loops.start, loops.advance), 0b10)
         for now, following in zip(counts, counts[1:]):
             assert not ctx.get(loops.last)
             assert ctx.get(advancing) == np.flatnonzero(np.greater(following, now))[0]

@@ -41,21 +41,21 @@ def test_the_array_multiplies_and_joins_steps():
         await ctx.tick().repeat(array.WEIGHT_LAG)
         for w in weights:
             qwords = [qword((a < 0) + 2 * (a != b)) for a, b in w]
-            for index, beat in enumerate(dut.weights):
+            for index, beat in enumerate(dut.weights.beats):
                 ctx.set(beat, word(qwords[2 * index :][:2], layouts.QWORD))
             await ctx.tick()
 
     async def bench(ctx):
         for carry, x in zip(carries, codes):
-            ctx.set(dut.pace, {"step": 1, "carry": carry, "last": carry is carries[-1]})
-            for port, taps in zip(dut.codes, x):
+            ctx.set(dut.inputs.control, {"step": 1, "carry": carry, "last": carry is carries[-1]})
+            for port, taps in zip(dut.inputs.codes, x):
                 ctx.set(port, list(map(qword, taps)))
             await ctx.tick()
-        ctx.set(dut.pace, {})
+        ctx.set(dut.inputs.control, {})
         await ctx.tick().repeat(array.latency(TINY) - array.DONE_LEAD - 1)
-        assert ctx.get(dut.done.valid)
+        assert ctx.get(dut.outputs.done.valid)
         await ctx.tick().repeat(array.DONE_LEAD)
-        assert [[ctx.get(total) for total in row] for row in dut.sums] == expected.tolist()
+        assert [[ctx.get(total) for total in row] for row in dut.outputs.sums] == expected.tolist()
 
     simulate(dut, bench, feed_weights)
 
@@ -79,7 +79,7 @@ def test_pixels_come_in_pooling_windows_and_fill_groups_across_lines():
             (pixel.address, pixel.x, pixel.y, bool(group.ends_window >> row & 1))
             for group in groups
             for row, pixel in enumerate(group.pixels)
-            if group.real >> row & 1
+            if group.valid >> row & 1
         ]
         assert found == block * 2
         assert [group.ends_block for group in groups] == [0, 0, 0, 0, 1] * 2
@@ -124,13 +124,13 @@ def test_the_vector_unit(maximum, relu):
 
     async def bench(ctx):
         await sender(dut.tables, tables)(ctx)
-        ctx.set(dut.command, vars(command))
-        ctx.set(dut.start, 1)
+        ctx.set(dut.job.command, vars(command))
+        ctx.set(dut.job.start, 1)
         await ctx.tick()
-        ctx.set(dut.start, 0)
-        assert await receive(ctx, dut.items, items * isa.WIDE_BEATS) == beats(expected)
+        ctx.set(dut.job.start, 0)
+        assert await receive(ctx, dut.job.items, items * isa.WIDE_BEATS) == beats(expected)
 
-    sources = sender(dut.sums, beats(values[:, 0])), sender(dut.operands, beats(values[:, 1:]))
+    sources = sender(dut.job.sums, beats(values[:, 0])), sender(dut.operands, beats(values[:, 1:]))
     simulate(dut, bench, *sources)
 
 
@@ -142,13 +142,13 @@ def test_the_search_counts_the_thresholds_that_an_item_reaches(digits):
     codes = (items[:, None] >= table[1:]).sum(axis=1)
 
     async def feed(ctx):
-        ctx.set(dut.command, {"last_digit": digits - 1})
-        ctx.set(dut.room, 1)
+        ctx.set(dut.job.command, {"last_digit": digits - 1})
+        ctx.set(dut.job.room, 1)
         await sender(dut.tables, table_writes(isa.Target.THRESHOLDS, table), 0)(ctx)
-        await sender(dut.items, beats(items))(ctx)
+        await sender(dut.job.items, beats(items))(ctx)
 
     async def bench(ctx):
         expected = [qword(item >> 2 * digit & 3) for item in codes for digit in range(digits)]
-        assert await receive(ctx, dut.qwords, len(expected)) == expected
+        assert await receive(ctx, dut.job.qwords, len(expected)) == expected
 
     simulate(dut, bench, feed)
