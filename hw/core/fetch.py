@@ -155,6 +155,7 @@ class Fetch(wiring.Component):
         left = Signal.like(self.command_list.length)
         in_flight = Signal(range(_BURSTS_IN_FLIGHT + 1))
         last = Signal()
+        m.d.comb += self.reader.deadline.eq(0)  # commands are due before all else
         m.d.sync += in_flight.eq(
             in_flight + fires(request) - (response.valid & response.payload.last)
         )

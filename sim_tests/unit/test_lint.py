@@ -8,7 +8,7 @@ from amaranth.back import rtlil
 from amaranth.hdl import Fragment, MemoryInstance
 from amaranth.hdl._ast import SignalSet
 from amaranth.hdl._xfrm import LHSMaskCollector
-from amaranth.lib.wiring import In
+from amaranth.lib.wiring import In, PureInterface
 
 from hw.config import SHIPPED, TINY
 from hw.core import Core
@@ -93,3 +93,20 @@ def test_each_check_can_fail(check, body, tmp_path):
     source = tmp_path / "top.v"
     source.write_text(f"module top(input a, input b, output reg y); {body} endmodule\n")
     assert any(check in line for line in lint(source))
+
+
+def test_each_port_has_the_members_that_its_type_declares():
+    declared = {kind for kind in PureInterface.__subclasses__() if kind.__module__.startswith("hw")}
+    compared = set()
+
+    def visit(fragment):
+        for unit in fragment.origins or ():
+            for name, kind in vars(type(unit)).get("__annotations__", {}).items():
+                if isinstance(kind, type) and kind in declared:
+                    assert set(getattr(unit, name).signature.members) == set(kind.__annotations__)
+                    compared.add(kind)
+        for inner, *_ in fragment.subfragments:
+            visit(inner)
+
+    visit(Fragment.get(Core(TINY), None))
+    assert compared == declared
