@@ -13,7 +13,7 @@ from typing import ClassVar
 from hw.record import Record, bits
 from hw.registers import Documented
 
-REVISION = 1
+REVISION = 2
 """Rises with every change to the commands or the registers."""
 
 BEAT_BYTES = 16
@@ -26,7 +26,7 @@ CHECKSUM = 0xB17E
 
 ADDRESS_BITS = 27
 LOCAL_BITS = 14
-COUNT_BITS = 24
+COUNT_BITS = 22
 LOOP_BITS = 12
 RUN_BITS = 20
 COORDINATE_BITS = 14
@@ -49,6 +49,30 @@ THRESHOLD_ENTRIES = 256
 """Thresholds per channel that the vector unit holds."""
 PICTURE_PIXEL_BYTES = 4
 PICTURE_DIGITS = 4
+PICTURE_WORD_BYTES = 4
+"""The picture packer takes in this many bytes at a time."""
+TALL_RUN_BEATS = 256
+"""The longest run of a `Load` with `tall` set."""
+LANE_GROUP = 4
+"""Lanes that one bit of `Tap.skipped` stands for."""
+DEPTHWISE_WEIGHT_BITS = 9
+WEIGHT_GROUP_PES = 4
+"""A `Weights` command fills the PEs in groups of this many."""
+
+STREAM_DIGITS = 7
+"""Of a value in the stream buffer."""
+STREAM_QWORDS = 8
+"""Of one pixel of one block of such values in DDR: its digits, lowest first, and a qword of 0."""
+STREAM_ADDRESS_BITS = 11
+
+# The requantiser's number formats. `Channel` has its formula.
+OPERAND_BITS = 27
+"""Of both signed operands of the first multiplier."""
+SHIFTS = (10, 16, 22, 28)
+VALUE_BITS = 16
+SLOPE_BITS = 18
+"""Of the signed slopes, and of the signed lift."""
+SLOPE_FRACTION_BITS = 13
 
 
 class Opcode(Documented):
@@ -65,8 +89,9 @@ class Target(Documented):
     PICTURE = (
         1,
         (
-            "The feature buffer, through the picture packer. Each pixel of four bytes becomes four "
-            "qwords, one per base-4 digit, whose lanes hold this pixel and the seven before it."
+            "The feature buffer, through the picture packer. Lane j of a cell holds the byte "
+            "that came j bytes before the newest, with the bytes of each word in their order: "
+            "lanes 0 to 3 are the newest word. A cell is four qwords, one per base-4 digit."
         ),
     )
     TAPS = 2, "The tap table: a `Step` in each beat."
@@ -74,20 +99,15 @@ class Target(Documented):
     MULTIPLIERS = 4, "Per slot, 32 int32 multipliers of the first term, then 32 of the others."
     BIASES = 5, "Per slot, 32 int32 biases."
     THRESHOLDS = 6, "Per entry, 32 int32 thresholds."
+    STREAM = 7, "The stream buffer, at `STREAM_QWORDS` for each entry."
 
 
 class Output(Documented):
     """What the post-processor does with a sum."""
 
-    KEEP = 0, "Keeps it, for a later command to resume."
-    CODES = 1, "Thresholds and pools it: a qword for each window."
-    SUMS = 2, "Passes it on as int32: eight beats for each pixel."
-    HALF_SUMS = 3, "The same, halved."
-
-    @property
-    def is_int32(self) -> bool:
-        """Whether a pixel leaves as `WIDE_BEATS` beats."""
-        return self in (Output.SUMS, Output.HALF_SUMS)
+    KEEP = 0, "Sends nothing on. The sum is kept, for a later command to resume."
+    CODES = 1, "Requantises and pools it: a qword for each digit of each window, lowest first."
+    SUMS = 2, "Passes it on as int32: `part_cycles` beats for each pixel, from lane 0 on."
 
 
 class Source(Documented):
@@ -97,11 +117,12 @@ class Source(Documented):
     SUMS = 1, "Beats of int32 from the post-processor."
     VECTOR = 2, "Beats of int32 from the vector unit."
     DIGITS = 3, "Qwords from the vector unit's threshold search, lowest digit first."
+    STREAM = 4, "Beats from the stream buffer, at `STREAM_QWORDS` for each entry."
 
     @property
-    def is_int32(self) -> bool:
-        """Whether it comes in beats, not in qwords."""
-        return self in (Source.SUMS, Source.VECTOR)
+    def comes_in_beats(self) -> bool:
+        """Otherwise it comes in qwords."""
+        return self in (Source.SUMS, Source.VECTOR, Source.STREAM)
 
     @property
     def uses_vector_unit(self) -> bool:
@@ -161,6 +182,16 @@ class Load(Transfer):
     local_jump_0: int = bits(LOCAL_BITS, "Jump of `local` for loop 0.")
     local_jump_1: int = bits(LOCAL_BITS, "Jump of `local` for loop 1.")
     local_jump_2: int = bits(LOCAL_BITS, "Jump of `local` for loop 2.")
+    last_word: int = bits(
+        3,
+        "Of a picture: words for each cell, less one. The count starts anew with each run, whose "
+        "spare words make no cell. A run makes one cell at least.",
+    )
+    tall: int = bits(
+        1,
+        "Of a picture: loop 0 has two turns, of which only the second makes cells. Their lanes "
+        "from 16 on hold what lanes 0 to 15 held at the same place in the first turn's run.",
+    )
 
 
 @dataclass
@@ -168,7 +199,7 @@ class Weights(Command):
     """A word of the ring has a qword for each PE: its `Channel`, or its weights of one step.
 
     For lane j of the step's two taps, with weights (wa, wb), bit j says wa < 0, and bit 32 + j
-    says wa != wb.
+    says wa != wb. For a depthwise step, the low `DEPTHWISE_WEIGHT_BITS` hold one signed weight.
     """
 
     OPCODE = Opcode.WEIGHTS
@@ -176,6 +207,9 @@ class Weights(Command):
     deadline: int = bits(COUNT_BITS, "As in a load, which wins a draw.")
     address: int = bits(ADDRESS_BITS, "The first word; even.")
     words: int = bits(16, "Words to append.")
+    last_group: int = bits(
+        3, "Groups of PEs that each word has in DDR, less one. The others get no defined weights."
+    )
 
 
 @dataclass
@@ -188,12 +222,12 @@ class Conv(Command):
     OPCODE = Opcode.CONV
 
     origin: int = bits(LOCAL_BITS, "Address of the first pixel's window.")
-    last_pool_x: int = bits(6, "Width of a pooling window, less one.")
-    last_pool_y: int = bits(6, "Height of a pooling window, less one.")
+    last_pool_x: int = bits(5, "Width of a pooling window, less one.")
+    last_pool_y: int = bits(5, "Height of a pooling window, less one.")
     last_x: int = bits(LOOP_BITS, "Output columns, less one.")
     last_y: int = bits(LOOP_BITS, "Output lines, less one.")
-    last_image: int = bits(LOOP_BITS, "Images, less one.")
-    last_block: int = bits(8, "Blocks of output channels, less one.")
+    last_image: int = bits(9, "Images, less one.")
+    last_block: int = bits(6, "Blocks of output channels, less one.")
     jump_pool_x: int = bits(LOCAL_BITS, "Jump to the next pixel of a pooling window.")
     jump_pool_y: int = bits(LOCAL_BITS, "Jump to the next line of a pooling window.")
     jump_x: int = bits(LOCAL_BITS, "Jump to the next output column.")
@@ -210,10 +244,47 @@ class Conv(Command):
     taps: int = bits(10, "The first step in the tap table; wraps.")
     last_step: int = bits(10, "Steps for each pixel, less one.")
     ring: int = bits(10, "Words appended before the first block's, modulo twice the ring's size.")
-    block_words: int = bits(10, "Words of each block: its `Channel` word, then its weights.")
+    block_words: int = bits(10, "Words of each block: its `Channel` words, then its weights.")
     release: int = bits(1, "Frees the ring up to the end of each block, once that is done.")
     resume: int = bits(1, "Starts from the kept sums, not from the bias.")
     output: int = bits(2, "An `Output`.", kind=Output)
+    depthwise: int = bits(
+        1,
+        "Each PE reads its own lane alone. A step adds weight * (first tap + 4 * second tap), and "
+        "the accumulator is signed.",
+    )
+    last_channel_word: int = bits(2, "Words of each block's `Channel`, less one.")
+    halve: int = bits(1, "Halves each finished sum, which is even, before it is passed on.")
+    last_digit: int = bits(
+        2, "A code is the top digits of the requantised value: this many, less one."
+    )
+    even: int = bits(1, "Clears the lowest bit of each code.")
+    pools: int = bits(
+        1, "A window gives the maximum of its parts. Otherwise each part is a window."
+    )
+    split: int = bits(
+        2,
+        "A pixel of the array has 2 ** split parts (4 at most), each with an equal share of the "
+        "lanes. They leave the requantiser in turn, each from lane 0 on, as if they were pixels.",
+    )
+    last_part_cycle: int = bits(
+        3,
+        "Cycles from one part to the next, less one. Windows must end far enough apart for their "
+        "digits to leave at one a cycle.",
+    )
+    adds: int = bits(1, "Each pixel takes its residual from the stream buffer.")
+    residual_at: int = bits(
+        STREAM_ADDRESS_BITS, "The first pixel's entry; it counts on through blocks."
+    )
+    keeps: int = bits(
+        1, "Each window's top `STREAM_DIGITS` go to the stream buffer, whatever `output` is."
+    )
+    stream_at: int = bits(
+        STREAM_ADDRESS_BITS, "The first window's entry; it counts on through blocks."
+    )
+    drains: int = bits(
+        1, "The command counts as finished only once it has left the stream buffer alone."
+    )
 
 
 @dataclass
@@ -226,7 +297,7 @@ class Store(Transfer):
 
     OPCODE = Opcode.STORE
 
-    source: int = bits(2, "A `Source`.", kind=Source)
+    source: int = bits(3, "A `Source`.", kind=Source)
     on_chip: int = bits(1, "The addresses are in the feature buffer.")
     mark: int = bits(1, "Appends the counters to the log when done.")
     last_item: int = bits(RUN_BITS, "Pixels that the vector unit makes, less one.")
@@ -239,6 +310,7 @@ class Store(Transfer):
     slot: int = bits(4, "Where the multipliers and biases are.")
     thresholds: int = bits(8, "Where the thresholds are; a multiple of 4 ** digits.")
     last_digit: int = bits(2, "Digits that the search makes, less one.")
+    stream_at: int = bits(STREAM_ADDRESS_BITS, "The first entry of the stream buffer; it wraps.")
 
 
 @dataclass
@@ -250,6 +322,7 @@ class Tap(Record):
     dy: int = bits(6, "Added to the pixel's line.")
     pad: int = bits(2, "The code that padding reads as.")
     lanes: int = bits(6, "Lanes from this one on read as code 0.")
+    skipped: int = bits(QWORD_LANES // LANE_GROUP, "So do the groups of lanes whose bits are set.")
 
 
 class Carry(Documented):
@@ -267,19 +340,41 @@ class Step(Record):
 
     a: int = bits(sum(Tap.widths().values()), "The first `Tap`.", kind=Tap)
     b: int = bits(sum(Tap.widths().values()), "The second `Tap`.", kind=Tap)
-    word: int = bits(9, "The weights, counted from the block's `Channel` word.")
+    word: int = bits(9, "The weights, counted from the block's first `Channel` word.")
     carry: int = bits(2, "A `Carry`.", kind=Carry)
-
-
-NEVER = (1 << 15) - 1
-"""As `Channel.below` or `Channel.above`: a threshold that no sum passes."""
 
 
 @dataclass
 class Channel(Record):
-    """With s = sum + bias, the code counts which of -`below`, 0 and `above` s reaches."""
+    """What the post-processor does with one channel's sums. All shifts round down.
 
-    bias: int = bits(SUM_BITS, "In two's complement.")
-    below: int = bits(15, "Distance of the first threshold below the second, or `NEVER`.")
-    above: int = bits(15, "Distance of the third threshold above the second, or `NEVER`.")
-    flip: int = bits(1, "After pooling, the code becomes 3 - code.")
+    The sum starts from `bias`. The requantiser makes it a value of `VALUE_BITS`:
+
+        x = the finished sum, saturated to signed `OPERAND_BITS`
+        q = x * (multiplier_below if x < 0 else multiplier_above) >> SHIFTS[shift]
+        y = q saturated to signed `VALUE_BITS` + 1, - knee, + 4 * the residual
+        z = (y * (slope_below if y < 0 else slope_above) >> `SLOPE_FRACTION_BITS`) + lift
+        value = z saturated to unsigned `VALUE_BITS`
+
+    The record lies in three qwords, one in each of three words of the ring. A command may leave
+    out the last one or two, which then read as 0; so thresholds that lie close together need only
+    the first. A number in two fields is the two joined, in two's complement.
+    """
+
+    bias_low: int = bits(22, "The low bits of the bias.")
+    multiplier_below_high: int = bits(17, "The high bits of `multiplier_below`.")
+    multiplier_above_high: int = bits(17, "The high bits of `multiplier_above`.")
+    shift: int = bits(2, "An index into `SHIFTS`.")
+    lift_high: int = bits(4, "The high bits of `lift`.")
+    spare_0: int = bits(2, "0.")
+
+    bias_high: int = bits(11, "The high bits of the bias, each XOR the top bit of `bias_low`.")
+    multiplier_below_low: int = bits(10, "The low bits of `multiplier_below`.")
+    multiplier_above_low: int = bits(10, "The low bits of `multiplier_above`.")
+    lift_low: int = bits(14, "The low bits of `lift`.")
+    knee: int = bits(VALUE_BITS, "Unsigned.")
+    spare_1: int = bits(3, "0.")
+
+    slope_below: int = bits(SLOPE_BITS, "In two's complement, XOR a slope of 1.")
+    slope_above: int = bits(SLOPE_BITS, "The same.")
+    spare_2: int = bits(28, "0.")

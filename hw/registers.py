@@ -106,10 +106,11 @@ class ArraySizes(Record):
 class BufferSizes(Record):
     """Each field is the base-2 logarithm of the size."""
 
-    feature_words: int = bits(8, "Feature buffer.")
-    weight_words: int = bits(8, "Weight ring.")
-    tap_words: int = bits(8, "Tap table.")
-    partial_pixels: int = bits(8, "Partial-sum memory.")
+    feature_words: int = bits(6, "Feature buffer.")
+    weight_words: int = bits(6, "Weight ring.")
+    tap_words: int = bits(6, "Tap table.")
+    partial_pixels: int = bits(6, "Partial-sum memory.")
+    stream_pixels: int = bits(6, "Stream buffer.")
 
 
 def encode_config(config: Config) -> tuple[int, int]:

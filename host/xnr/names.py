@@ -45,7 +45,7 @@ TYPES = (
     stored(
         "config.Config",
         Config,
-        "rows num_pe feature_words weight_words tap_words partial_pixels clock_mhz",
+        "rows num_pe feature_words weight_words tap_words partial_pixels clock_mhz stream_pixels",
     ),
     stored("graph.Layout", graph.Permute, f"{_NODE} split axes shape dtype"),
     stored("graph.Conv", graph.Conv, f"{_NODE} weights bias {_WINDOW} dense macs"),
