@@ -22,8 +22,8 @@ _BOOT_VALUES = {
 BOARD = Board(
     platform=DE10NanoPlatform,
     top=Top,
-    # 75% of the ALMs and 90% of the M10Ks, which leaves Quartus room to route.
-    budget=Resources(alms=31_400, m10k=497, dsp=112),
+    # 80% of the ALMs and 95% of the M10Ks, which leaves Quartus room to route.
+    budget=Resources(alms=33_500, m10k=525, dsp=112),
     settings=fill("settings.qsf"),
     constraints=fill("constraints.sdc"),
     boot_files={

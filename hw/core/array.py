@@ -1,6 +1,6 @@
 """The PE array: `rows` pixels x `num_pe` outputs x two qwords of inputs, every cycle."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -31,11 +31,17 @@ def latency(config: Config) -> int:
     return WEIGHT_LAG + _tree_latency(config.num_pe) + _TO_HELD
 
 
+def depthwise_lead(config: Config) -> int:
+    """Depthwise steps pass no adder tree, and so take this many cycles fewer."""
+    return _tree_latency(config.num_pe)
+
+
 class Row(wiring.Component):
     """The PEs of one pixel. Each adds up wa * a + wb * b + `isa.PAIR_EXCESS` over the lanes.
 
     The row makes a + b and a + 3 - b once. A PE picks one of them and may invert it, which takes
-    three 4-input LUTs for two products. It never stalls.
+    three 4-input LUTs for two products. For depthwise steps it has a multiplier instead. It never
+    stalls.
     """
 
     codes: data.View
@@ -44,14 +50,18 @@ class Row(wiring.Component):
     """For each lane, the PEs whose wa < 0. It comes `WEIGHT_LAG` after the codes."""
     differ: list[Signal]
     """For each lane, the PEs whose wa != wb; as late."""
+    factors: list[Signal]
+    """Each PE's depthwise weight; as late."""
+    depthwise: Signal
+    """The codes are those of a depthwise step."""
     step: Signal
-    """The codes count."""
+    """A step counts. This and the next two come with depthwise codes, else after the tree."""
     carry: enums.Choice
     """What the step first does with the accumulators."""
     last: Signal
     """The step is the pixel's last."""
     sums: list[Signal]
-    """Each PE's sum, `latency` after the last step."""
+    """Each PE's sum, `latency` after the last step's codes, less any `depthwise_lead`."""
 
     def __init__(self, config: Config) -> None:
         self._num_pe = config.num_pe
@@ -60,6 +70,8 @@ class Row(wiring.Component):
                 "codes": In(layouts.TAP_PAIR),
                 "negate": In(config.num_pe).array(config.num_pe),
                 "differ": In(config.num_pe).array(config.num_pe),
+                "factors": In(signed(isa.DEPTHWISE_WEIGHT_BITS)).array(config.num_pe),
+                "depthwise": In(1),
                 "step": In(1),
                 "carry": In(layouts.CARRY),
                 "last": In(1),
@@ -71,18 +83,18 @@ class Row(wiring.Component):
         m = Module()
         width = _term_width(self._num_pe)
         columns = bitslice.reduce_to_two(m, self._pair_terms(m), width)
-        to_tree = WEIGHT_LAG + _tree_latency(self._num_pe)
-        step = delay(m, self.step, to_tree + _TO_TERM)
-        carry = delay(m, self.carry, to_tree + _TO_TERM)
-        last = delay(m, self.last, to_tree + _TO_TOTAL)
-        for pe in range(self._num_pe):
+        depthwise = delay(m, self.depthwise, WEIGHT_LAG)
+        step = delay(m, self.step, WEIGHT_LAG + _TO_TERM)
+        carry = delay(m, self.carry, WEIGHT_LAG + _TO_TERM)
+        last = delay(m, self.last, WEIGHT_LAG + _TO_TOTAL)
+        for pe, product in enumerate(self._products(m)):
             first, second = (
                 Cat(column[i][pe] if len(column) > i else 0 for column in columns) for i in (0, 1)
             )
-            term = Signal(width, reset_less=True)
+            term = Signal(product.shape(), reset_less=True)
             total = Signal(isa.ACCUMULATOR_BITS, reset_less=True)
             held = Signal(isa.ACCUMULATOR_BITS, reset_less=True)
-            m.d.sync += term.eq(first + second)
+            m.d.sync += term.eq(Mux(depthwise, product, (first + second)[:width]))
             carried = carry.select(
                 {
                     isa.Carry.CLEAR: 0,
@@ -95,6 +107,11 @@ class Row(wiring.Component):
             m.d.sync += held.eq(Mux(last, total, held))
             m.d.comb += self.sums[pe].eq(held)
         return m
+
+    def _products(self, m: Module) -> list[Value]:
+        """Each PE's weight * (a + 4 * b) of its own lane, `WEIGHT_LAG` after the codes."""
+        lanes = layouts.lane_values([delay(m, tap, WEIGHT_LAG) for tap in self.codes])
+        return [factor * code for factor, code in zip(self.factors, lanes)]
 
     def _pair_terms(self, m: Module) -> bitslice.Columns:
         """Every PE's 3-bit term for each lane, as planes across the PEs."""
@@ -138,20 +155,39 @@ class Array(wiring.Component):
         negate, differ = (
             bitslice.transpose(m, [half[:count] for half in halves[first::2]]) for first in (0, 1)
         )
+        factors = [half[: isa.DEPTHWISE_WEIGHT_BITS] for half in halves[::2]]
+        depthwise = control.step & control.group.settings.depthwise
+        accumulating = self._past_the_tree(m, depthwise)
         for index, (codes, sums) in enumerate(zip(self.inputs.codes, self.outputs.sums)):
             m.submodules[f"row{index}"] = row = Row(self._config)
             m.d.comb += [
                 row.codes.eq(codes),
-                *join([row.negate, row.differ], [negate, differ]),
-                row.step.eq(control.step),
-                row.carry.eq(control.carry),
-                row.last.eq(control.last),
+                *join([row.negate, row.differ, row.factors], [negate, differ, factors]),
+                row.depthwise.eq(depthwise),
+                row.step.eq(accumulating.step),
+                row.carry.eq(accumulating.carry),
+                row.last.eq(accumulating.last),
                 *join(sums, row.sums),
             ]
-        early = latency(self._config) - DONE_LEAD
+        early = WEIGHT_LAG + _TO_HELD - DONE_LEAD
         m.d.comb += [
-            self.outputs.done.valid.eq(delay(m, control.last, early, reset_less=False)),
-            self.outputs.done.payload.eq(delay(m, control.group, early)),
+            self.outputs.done.valid.eq(delay(m, accumulating.last, early, reset_less=False)),
+            self.outputs.done.payload.eq(delay(m, accumulating.group, early)),
             self.outputs.take_channels.eq(delay(m, control.channels, WEIGHT_LAG)),
         ]
         return m
+
+    def _past_the_tree(self, m: Module, depthwise: Value) -> data.View:
+        """The control of a depthwise step, or else that of a step which is leaving the tree.
+
+        The two never meet, since commands follow each other by more than the tree's latency.
+        """
+        control = self.inputs.control
+        entering = Signal.like(control)
+        m.d.comb += entering.eq(control)
+        with m.If(depthwise):
+            m.d.comb += [entering.step.eq(0), entering.last.eq(0)]
+        leaving = delay(m, entering, depthwise_lead(self._config), reset_less=False)
+        chosen = Signal.like(control)
+        m.d.comb += chosen.eq(Mux(depthwise, control, leaving))
+        return chosen

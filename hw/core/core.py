@@ -2,8 +2,8 @@
 
     fetch     gives its commands to each of load, weight_ring, sequencer and store
     DDR -> load -> features -+-> array -> post_process -> store -> DDR, or features
-    DDR -> weight_ring ------+                            |   |
-                                                     vector   search
+    DDR -> weight_ring ------+                 |        / |   |
+    DDR -> load ----------------------> stream_buffer  vector search
 
 All that is wider than a bit goes through `connect`, which checks the widths and directions.
 """
@@ -26,12 +26,12 @@ from hw.core.monitor import Monitor
 from hw.core.post_process import PostProcess
 from hw.core.register_file import RegisterFile
 from hw.core.store import Store
+from hw.core.stream_buffer import StreamBuffer
 from hw.core.supervisor import Supervisor
 from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
 from hw.core.weights import WeightRing
 from hw.lib import avalon
-from hw.lib.streams import delay, fires
 
 _Unit = TypeVar("_Unit", bound=wiring.Component)
 
@@ -83,6 +83,7 @@ class Core(wiring.Component):
         buffer = unit("features", features.FeatureBuffer(config))
         pes = unit("array", array.Array(config))
         post_process = unit("post_process", PostProcess(config))
+        stream_buffer = unit("stream_buffer", StreamBuffer(config))
         store = unit("store", Store())
         vector = unit("vector", Vector())
         search = unit("search", ThresholdSearch())
@@ -114,7 +115,10 @@ class Core(wiring.Component):
             (buffer.outputs, pes.inputs),
             (weights.word, pes.weights, post_process.weights),
             (pes.outputs, post_process.array),
-            (post_process.room, sequencer.result_room),
+            (post_process.feedback, sequencer.feedback),
+            (post_process.stream_buffer, stream_buffer.access),
+            (load.stream_writes, stream_buffer.loaded),
+            (store.stream_buffer, stream_buffer.job),
             (post_process.results, store.results),
             (store.vector, vector.job),
             (store.search, search.job),
@@ -138,13 +142,13 @@ class Core(wiring.Component):
             pending.fetch_pending.eq(fetch.fetching),
             pending.load_pending.eq(queued.loads | load.busy),
             pending.weights_pending.eq(queued.weights),
-            pending.conv_pending.eq(queued.convs),
+            pending.conv_pending.eq(queued.convs | sequencer.busy),
             pending.store_pending.eq(queued.stores | store.busy),
             self.irq.eq(supervisor.run.status.interrupt),
             monitor.clear.eq(supervisor.starting),
             monitor.mark.eq(store.mark),
             monitor.finished.loads.eq(load.done),
-            monitor.finished.convs.eq(delay(m, fires(sequencer.commands), 1)),
+            monitor.finished.convs.eq(sequencer.done),
             monitor.finished.stores.eq(store.done),
             events.cycles.eq(supervisor.run.status.busy),
             events.array_busy.eq(sequencer.window.control.step),

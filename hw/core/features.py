@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from hw import isa
 from hw.config import Config
 from hw.core import layouts, ports
+from hw.lib import bitslice
 from hw.lib.ram import Ram
 from hw.lib.streams import Flow, delay, fires, flow
 
@@ -52,17 +53,10 @@ class FeatureBuffer(wiring.Component):
         for row, codes in enumerate(self.outputs.codes):
             pixel = self.window.pixels[row]
             a, b = (delay(m, (pixel.address + tap.offset)[: isa.LOCAL_BITS], 1) for tap in taps)
-            banks = []
-            for parity, (write, address, qword) in enumerate(writes):
-                bank = Ram(layouts.QWORD, self._config.feature_words // 2)
-                m.submodules[f"row{row}_bank{parity}"] = bank
-                m.d.comb += [
-                    bank.write.eq(write),
-                    bank.write_address.eq(address),
-                    bank.write_data.eq(qword),
-                    bank.address.eq(delay(m, Mux(a[0] == parity, a[1:], b[1:]), 1)),
-                ]
-                banks.append(bank.data)
+            banks = [
+                self._bank(m, f"row{row}_bank{parity}", write, Mux(a[0] == parity, a[1:], b[1:]))
+                for parity, write in enumerate(writes)
+            ]
             for side, (tap, odd, mask) in enumerate(zip(taps, (a[0], ~a[0]), masks)):
                 padded = self._is_padding(m, pixel, tap)
                 odd, pad = delay(m, odd, 1), delay(m, tap.pad, _TO_BANKS)
@@ -75,6 +69,23 @@ class FeatureBuffer(wiring.Component):
                     planes.append(Mux(delay(m, padded, Ram.LATENCY), padding, stored))
                 m.d.comb += codes[side].eq(delay(m, Cat(planes), 1))
         return m
+
+    def _bank(self, m: Module, name: str, write: tuple[Value, ...], address: Value) -> Value:
+        """The qword at `address`. Each half has a memory, as deep ones waste bits of an M10K."""
+        enable, write_address, qword = write
+        address = delay(m, address, 1)
+        halves = [Ram(layouts.QWORD, self._config.feature_words // 4) for _ in range(2)]
+        half_bit = len(halves[0].address)
+        for index, half in enumerate(halves):
+            m.submodules[f"{name}_half{index}"] = half
+            m.d.comb += [
+                half.write.eq(enable & (write_address[half_bit] == index)),
+                half.write_address.eq(write_address),
+                half.write_data.eq(qword),
+                half.address.eq(address),
+            ]
+        upper = delay(m, address[half_bit], Ram.LATENCY)
+        return bitslice.name(m, Mux(upper, halves[1].data, halves[0].data))
 
     def _bank_writes(self, m: Module) -> list[tuple[Value, Value, Value]]:
         """(enable, address, qword) for the even and the odd bank."""
@@ -101,7 +112,9 @@ class FeatureBuffer(wiring.Component):
 
     def _lane_mask(self, m: Module, tap: data.View) -> Value:
         lanes = delay(m, tap.lanes, _TO_MASKING - 1)
-        return delay(m, ~(Const(-1, isa.QWORD_LANES) << lanes)[: isa.QWORD_LANES], 1)
+        skipped = delay(m, tap.skipped, _TO_MASKING - 1)
+        beyond = (Const(-1, isa.QWORD_LANES) << lanes)[: isa.QWORD_LANES]
+        return delay(m, ~(beyond | Cat(bit.replicate(isa.LANE_GROUP) for bit in skipped)), 1)
 
     def _is_padding(self, m: Module, pixel: data.View, tap: data.View) -> Value:
         """`_TO_BANKS` cycles late. A negative coordinate reads as a large one."""

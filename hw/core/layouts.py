@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from amaranth import Shape, ShapeLike, Value
+from amaranth import Cat, Const, Shape, ShapeLike, Value
 from amaranth.lib import data
 
 from hw import isa
@@ -34,10 +34,24 @@ def of(record: type[Record]) -> data.StructLayout:
 
 
 TARGET = enums.shape(isa.Target)
-OUTPUT = enums.shape(isa.Output)
 CARRY = enums.shape(isa.Carry)
 STEP = of(isa.Step)
 TAP_PAIR = data.ArrayLayout(QWORD, 2)
+
+STREAM_VALUE = 2 * isa.STREAM_DIGITS
+CHANNEL_WORDS = of(isa.Channel).size // QWORD
+MAX_PARTS = 4
+"""Of a pixel of the array. A larger `split` acts as the largest."""
+SETTINGS = data.StructLayout(
+    {
+        name: of(isa.Conv).members[name]
+        for name in (
+            *("depthwise", "resume", "halve", "split", "last_part_cycle", "pools"),
+            *("output", "last_digit", "even", "adds", "residual_at", "keeps", "stream_at"),
+        )
+    }
+)
+"""The fields of a conv command that travel with its pixels."""
 
 COUNTED_UNITS = ("loads", "convs", "stores")
 """Those that a command can wait for."""
@@ -71,8 +85,8 @@ def group_marks(config: Config) -> data.StructLayout:
             "ends_window": config.rows,  # rows whose pixel is the last of its pooling window
             "opens_block": 1,
             "opens_command": 1,
-            "resume": 1,
-            "output": OUTPUT,
+            "reports": 1,  # it ends a command, and the sequencer waits to hear that it has left
+            "settings": SETTINGS,
         }
     )
 
@@ -83,7 +97,7 @@ def schedule(config: Config) -> data.StructLayout:
         {
             "step": 1,  # the array takes a step
             "last": 1,  # and that is the group's last
-            "channels": 1,  # the ring is read for a block's `isa.Channel` word instead
+            "channels": CHANNEL_WORDS,  # one-hot: the ring is read for that `isa.Channel` word
             "group": group_marks(config),
         }
     )
@@ -97,3 +111,16 @@ def control(config: Config) -> data.StructLayout:
 def fields(word: Sequence[Value], width: int) -> list[Value]:
     """The beats of a ring word, cut into pieces."""
     return [beat[start : start + width] for beat in word for start in range(0, BEAT, width)]
+
+
+def digit_qwords(values: Sequence[Value]) -> list[Value]:
+    """A qword of codes for each digit of the lanes' values, the lowest first."""
+    unused = Const(0, isa.QWORD_LANES - len(values))
+    planes = [Cat(*(value[bit] for value in values), unused) for bit in range(len(values[0]))]
+    return list(map(Cat, planes[::2], planes[1::2]))
+
+
+def lane_values(qwords: Sequence[Value]) -> list[Value]:
+    """The inverse of `digit_qwords`."""
+    lanes = isa.QWORD_LANES
+    return [Cat(qword[lane::lanes] for qword in qwords) for lane in range(lanes)]

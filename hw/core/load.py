@@ -18,12 +18,14 @@ _BURST = data.StructLayout(
         "skips_first": 1,
         "skips_last": 1,
         "ends_command": 1,
+        "style": picture.STYLE,
     }
 )
-_STREAMED = (isa.Target.PICTURE, isa.Target.FEATURES, isa.Target.OPERANDS)
+_STREAMED = (isa.Target.PICTURE, isa.Target.FEATURES, isa.Target.OPERANDS, isa.Target.STREAM)
 _ADDRESSED = data.StructLayout(
-    {"target": layouts.TARGET, "route": len(_STREAMED), "parcel": picture.PARCEL}
+    {"target": layouts.TARGET, "route": len(_STREAMED) + 1, "beat": picture.PICTURE_BEAT}
 )
+"""`route` is one-hot: each of `_STREAMED`, and then any table."""
 
 
 class Load(wiring.Component):
@@ -39,6 +41,8 @@ class Load(wiring.Component):
     """Writes to all tables; each picks out its own."""
     operands: Out(ports.BEATS)
     """The vector unit's operands."""
+    stream_writes: Out(stream.Signature(layouts.LOCAL_WRITE))
+    """Writes to the stream buffer."""
     done: Out(1)
     """Pulses once a command's last beat has been delivered."""
     busy: Out(1)
@@ -53,7 +57,7 @@ class Load(wiring.Component):
         m.d.comb += [
             beats.i.valid.eq(self.reader.response.valid),
             beats.i.payload.eq(self.reader.response.payload),
-            self.busy.eq(~bursts.empty | addressed.o.valid | packer.o.valid),
+            self.busy.eq(~bursts.empty | addressed.o.valid | packer.busy),
         ]
         self._request(m, bursts, fires(beats.o))
         self._address(m, bursts.o, beats.o, addressed.i)
@@ -69,6 +73,7 @@ class Load(wiring.Component):
         odd_end = Signal()
         last_run = Signal()
         ends_run = Signal()
+        is_upper_line = Signal()
 
         claimed = Signal(range(QUEUE_BEATS + 1))
         taken = Signal(range(QUEUE_BEATS + 1))
@@ -88,6 +93,9 @@ class Load(wiring.Component):
             self.reader.deadline.eq(c.deadline),
             bursts.i.valid.eq(fires(request)),
             burst.target.eq(c.target),
+            burst.style.last_word.eq(c.last_word),
+            burst.style.tall.eq(c.tall),
+            burst.style.is_upper_line.eq(is_upper_line),
             burst.skips_last.eq(ends_run & odd_end),
             burst.ends_command.eq(ends_run & last_run),
         ]
@@ -115,6 +123,7 @@ class Load(wiring.Component):
                     odd_start.eq(address[0]),
                     odd_end.eq(address[0] ^ c.run[0]),
                     last_run.eq(loops.last),
+                    is_upper_line.eq(c.tall & ~loops.ends(1)),
                     address.eq(address + loops.choose([c.jump_0, c.jump_1, c.jump_2])),
                     local.eq(
                         local + loops.choose([c.local_jump_0, c.local_jump_1, c.local_jump_2])
@@ -156,44 +165,50 @@ class Load(wiring.Component):
         addressed: stream.Interface,
     ) -> None:
         """Gives each beat its place, and masks the qwords outside the run."""
-        burst, beat, parcel = bursts.payload, beats.payload, addressed.payload.parcel
+        burst, beat, parcel = bursts.payload, beats.payload, addressed.payload.beat.parcel
         first = Signal(init=1)
         following = Signal(isa.LOCAL_BITS, reset_less=True)
+        streamed = Cat(burst.target == target for target in _STREAMED)
         m.d.comb += [
             addressed.valid.eq(bursts.valid & beats.valid),
             beats.ready.eq(bursts.valid & addressed.ready),
             bursts.ready.eq(beats.valid & addressed.ready & beat.last),
             addressed.payload.target.eq(burst.target),
-            addressed.payload.route.eq(Cat(burst.target == target for target in _STREAMED)),
+            addressed.payload.route.eq(Cat(streamed, ~streamed.any())),
+            addressed.payload.beat.opens_run.eq(first & burst.opens_run),
+            addressed.payload.beat.style.eq(burst.style),
             parcel.write.address.eq(Mux(first & burst.opens_run, burst.local, following)),
             parcel.write.data.eq(beat.data),
             parcel.write.mask.eq(~Cat(first & burst.skips_first, beat.last & burst.skips_last)),
             parcel.ends_command.eq(beat.last & burst.ends_command),
         ]
         with m.If(fires(addressed)):
-            qwords = Mux(burst.target == isa.Target.PICTURE, picture.BEAT_QWORDS, 2)
-            m.d.sync += [first.eq(beat.last), following.eq(parcel.write.address + qwords)]
+            m.d.sync += [first.eq(beat.last), following.eq(parcel.write.address + 2)]
 
     def _deliver(
         self, m: Module, addressed: stream.Interface, packer: picture.PicturePacker
     ) -> None:
         """All else waits for the packer to empty, so that commands finish in order."""
-        parcel, (to_packer, to_features, to_vector) = (
-            addressed.payload.parcel,
-            addressed.payload.route,
+        parcel = addressed.payload.beat.parcel
+        to_packer, to_features, to_vector, to_stream, to_table = addressed.payload.route
+        offered = addressed.valid & ~packer.busy
+        taken = (
+            to_table
+            | to_features & self.features.ready
+            | to_vector & self.operands.ready
+            | to_stream & self.stream_writes.ready
         )
-        to_table = ~addressed.payload.route.any()
-        offered = addressed.valid & ~packer.o.valid
-        taken = to_table | to_features & self.features.ready | to_vector & self.operands.ready
         m.d.comb += [
             packer.i.valid.eq(addressed.valid & to_packer),
-            packer.i.payload.eq(parcel),
+            packer.i.payload.eq(addressed.payload.beat),
             packer.o.ready.eq(self.features.ready),
             self.features.valid.eq(packer.o.valid | offered & to_features),
             self.features.payload.eq(Mux(packer.o.valid, packer.o.payload.write, parcel.write)),
             self.operands.valid.eq(offered & to_vector),
             self.operands.payload.eq(parcel.write.data),
-            addressed.ready.eq(to_packer & packer.i.ready | ~packer.o.valid & taken),
+            self.stream_writes.valid.eq(offered & to_stream),
+            self.stream_writes.payload.eq(parcel.write),
+            addressed.ready.eq(to_packer & packer.i.ready | ~packer.busy & taken),
         ]
         m.d.sync += [
             self.tables.valid.eq(offered & to_table),

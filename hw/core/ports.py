@@ -113,12 +113,18 @@ PROGRESS = Signature({unit: Out(isa.COUNT_BITS) for unit in layouts.COUNTED_UNIT
 """The monitor to whoever waits: the commands that each unit has finished."""
 
 
-class Room(wiring.PureInterface):
-    available: Signal
+class Feedback(wiring.PureInterface):
+    room: Signal
+    finished: Signal
 
 
-ROOM = Signature({"available": Out(1)})
-"""The post-processor to the sequencer: whether its queue can take another group's results."""
+FEEDBACK = Signature(
+    {
+        "room": Out(1),  # its queue can take another group's results
+        "finished": Out(1),  # pulses when a group that `reports` has left the stream buffer alone
+    }
+)
+"""The post-processor to the sequencer."""
 
 VECTOR_JOB = Signature(
     {
@@ -139,6 +145,43 @@ SEARCH_JOB = Signature(
     }
 )
 """The store unit to the threshold search."""
+
+
+class StreamJob(wiring.PureInterface):
+    first: Signal
+    active: Signal
+    room: Signal
+    beats: Flow
+
+
+STREAM_JOB = Signature(
+    {
+        "first": Out(isa.STREAM_ADDRESS_BITS),  # the entry to start at, in the cycle before
+        "active": Out(1),  # beats are wanted; those on their way are dropped when it falls
+        "room": Out(1),  # `beats` cannot be stalled, so they are read only while this is high
+        "beats": In(flow(layouts.BEAT)),  # the entries in order, two digits at a time
+    }
+)
+"""The store unit to the stream buffer."""
+
+
+class StreamAccess(wiring.PureInterface):
+    read: Flow
+    residuals: list[Signal]
+    write: Flow
+    values: list[Signal]
+
+
+def stream_access(config: Config) -> Signature:
+    """The post-processor to the stream buffer, whose module has the latencies."""
+    return Signature(
+        {
+            "read": Out(flow(isa.STREAM_ADDRESS_BITS)),  # an entry to read
+            "residuals": In(layouts.STREAM_VALUE).array(config.num_pe),  # it, or 0 without a read
+            "write": Out(flow(isa.STREAM_ADDRESS_BITS)),  # an entry to write
+            "values": Out(layouts.STREAM_VALUE).array(config.num_pe),  # what goes there
+        }
+    )
 
 
 class RingAccess(wiring.PureInterface):
@@ -218,6 +261,6 @@ def array_outputs(config: Config) -> Signature:
             # By row and PE. They hold until the next group's.
             "sums": Out(isa.ACCUMULATOR_BITS).array(config.rows, config.num_pe),
             "done": Out(flow(layouts.group_marks(config))),  # `array.DONE_LEAD` before the sums
-            "take_channels": Out(1),  # the ring's word is the next block's `isa.Channel`s
+            "take_channels": Out(layouts.CHANNEL_WORDS),  # one-hot: the ring has that word
         }
     )

@@ -1,6 +1,6 @@
 """The store unit: gives each result its address, and gathers them into beats and bursts."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -16,7 +16,7 @@ _IN_FLIGHT = 32
 _PLACE = data.StructLayout(
     {
         "address": isa.ADDRESS_BITS,
-        "is_int32": 1,
+        "is_beat": 1,
         "fills_low": 1,
         "on_chip": 1,
         "ends_run": 1,
@@ -40,6 +40,8 @@ class Store(wiring.Component):
     """The vector unit, for a source that uses it."""
     search: Out(ports.SEARCH_JOB)
     """The threshold search, for `isa.Source.DIGITS`."""
+    stream_buffer: Out(ports.STREAM_JOB)
+    """The stream buffer, for `isa.Source.STREAM`."""
     features: Out(flow(layouts.LOCAL_WRITE))
     """Writes to the feature buffer."""
     writer: Out(ports.WRITER)
@@ -103,15 +105,17 @@ class Store(wiring.Component):
         """(valid, value) of the command's source. `goes_on` says that the next cycle wants one."""
         c = self.commands.payload
         vector, search = self.vector, self.search
-        direct = delay(m, ~c.source.uses_vector_unit, 1)
+        buffer = self.stream_buffer
+        from_array = (c.source == isa.Source.CODES) | (c.source == isa.Source.SUMS)
         searched = delay(m, c.source == isa.Source.DIGITS, 1)
         takes_results = Signal()
         takes_items = Signal()
         takes_digits = Signal()
         m.d.sync += [
-            takes_results.eq(goes_on & room & ~c.source.uses_vector_unit),
+            takes_results.eq(goes_on & room & from_array),
             takes_items.eq(goes_on & room & (c.source == isa.Source.VECTOR)),
             takes_digits.eq(goes_on & (c.source == isa.Source.DIGITS)),
+            buffer.active.eq(goes_on & (c.source == isa.Source.STREAM)),
         ]
         m.d.comb += [
             vector.command.eq(c),
@@ -119,6 +123,8 @@ class Store(wiring.Component):
             vector.sums.valid.eq(self.results.valid),
             vector.sums.payload.eq(self.results.payload),
             self.results.ready.eq(vector.sums.ready | takes_results),
+            buffer.first.eq(c.stream_at),
+            buffer.room.eq(room),
             search.command.eq(c),
             search.room.eq(room),
             search.items.valid.eq(vector.items.valid & searched),
@@ -129,16 +135,21 @@ class Store(wiring.Component):
             takes_results & self.results.valid
             | takes_items & vector.items.valid
             | takes_digits & search.qwords.valid
+            | buffer.active & buffer.beats.valid
         )
-        beat = Mux(direct, self.results.payload, vector.items.payload)
-        low = Mux(searched, search.qwords.payload, beat[: layouts.QWORD])
-        return valid, Cat(low, beat[layouts.QWORD :])
+        # With two select lines, a bit of the value takes one LUT.
+        second_pair = (c.source == isa.Source.STREAM) | (c.source == isa.Source.DIGITS)
+        origin = delay(m, Cat(c.source.uses_vector_unit, second_pair), 1)
+        beats = self.results.payload, vector.items.payload, buffer.beats.payload
+        low = Array([*(beat[: layouts.QWORD] for beat in beats), search.qwords.payload])[origin]
+        high = Mux(origin[1], beats[2], Mux(origin[0], beats[1], beats[0]))[layouts.QWORD :]
+        return valid, Cat(low, high)
 
     def _place(self, m: Module, start: Signal, goes_on: Signal, valid: Value) -> data.View:
         """Runs the command's loops. The `_PLACE` of a value comes a cycle after it."""
         c = self.commands.payload
-        is_int32 = c.source.is_int32
-        last_in_run = delay(m, (Mux(is_int32, c.run >> 1, c.run) - 1)[: isa.RUN_BITS], 1)
+        is_beat = c.source.comes_in_beats
+        last_in_run = delay(m, (Mux(is_beat, c.run >> 1, c.run) - 1)[: isa.RUN_BITS], 1)
         loops = Loops(m, [last_in_run, c.last_0, c.last_1, c.last_2])
         run_start = Signal.like(c.address)
         offset = Signal.like(c.run)
@@ -157,13 +168,13 @@ class Store(wiring.Component):
             jump = loops.choose([c.jump_0, c.jump_1, c.jump_2], first=1)
             m.d.sync += [run_start.eq(run_start + jump), offset.eq(0)]
         with m.Elif(valid):
-            m.d.sync += offset.eq(offset + Cat(~is_int32, is_int32))
+            m.d.sync += offset.eq(offset + Cat(~is_beat, is_beat))
 
         place = Signal(_PLACE, reset_less=True)
         m.d.sync += [
             place.address.eq(run_start + offset),
-            place.is_int32.eq(is_int32),
-            place.fills_low.eq(is_int32 | (run_start[0] == offset[0])),
+            place.is_beat.eq(is_beat),
+            place.fills_low.eq(is_beat | (run_start[0] == offset[0])),
             place.on_chip.eq(c.on_chip),
             place.ends_run.eq(loops.ends(1)),
             place.ends_command.eq(loops.last),
@@ -179,11 +190,11 @@ class Store(wiring.Component):
         mask = Signal(2)
         full = Signal()
         low, high = value[: layouts.QWORD], value[layouts.QWORD :]
-        fills = Mux(valid, Cat(place.fills_low, place.address[0] | place.is_int32), 0)
+        fills = Mux(valid, Cat(place.fills_low, place.address[0] | place.is_beat), 0)
         # Only a low half ever waits, and `place` is then odd. So the data can ignore `valid`.
         with m.If(place.fills_low):
             m.d.sync += beat[: layouts.QWORD].eq(low)
-        m.d.sync += beat[layouts.QWORD :].eq(Mux(place.is_int32, high, low))
+        m.d.sync += beat[layouts.QWORD :].eq(Mux(place.is_beat, high, low))
         m.d.sync += [
             mask.eq(Mux(full, 0, mask) | fills),
             full.eq(fills[1] | valid & place.ends_run),

@@ -1,6 +1,6 @@
 """The weight ring, which refills itself from DDR as the sequencer frees it, across layers too."""
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,6 +12,8 @@ from hw.lib.streams import delay, fires, join
 
 LATENCY = features.LATENCY + array.WEIGHT_LAG
 """Cycles from `address` to `word`."""
+_LANE_BEATS = isa.WEIGHT_GROUP_PES * isa.QWORD_BYTES // isa.BEAT_BYTES
+"""Each group of PEs has a memory, a lane of the ring, which is this wide."""
 
 
 class WeightRing(wiring.Component):
@@ -28,6 +30,7 @@ class WeightRing(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._groups = config.num_pe // isa.WEIGHT_GROUP_PES
         super().__init__(
             {
                 "commands": In(stream.Signature(layouts.of(isa.Weights))),
@@ -41,28 +44,41 @@ class WeightRing(wiring.Component):
         m = Module()
         self._request(m)
 
-        response = self.reader.response
-        next_lane = Signal(self._config.weight_beats, init=1)
-        writing = Signal.like(next_lane, init=0)
-        m.d.sync += writing.eq(0)
-        with m.If(response.valid):
-            m.d.sync += [writing.eq(next_lane), next_lane.eq(next_lane.rotate_left(1))]
-        with m.If(writing[-1]):
-            m.d.sync += self.access.head.eq(self.access.head + 1)
-
-        beat = delay(m, response.payload.data, 1)
+        lanes = [
+            Ram(_LANE_BEATS * layouts.BEAT, self._config.weight_words) for _ in range(self._groups)
+        ]
+        writing, written = self._receive(m)
         address = delay(m, self.access.address, LATENCY - Ram.LATENCY)
-        lanes = [Ram(layouts.BEAT, self._config.weight_words) for _ in range(len(writing))]
         for index, lane in enumerate(lanes):
             m.submodules[f"lane{index}"] = lane
             m.d.comb += [
                 lane.write.eq(writing[index]),
                 lane.write_address.eq(self.access.head),
-                lane.write_data.eq(beat),
+                lane.write_data.eq(written),
                 lane.address.eq(address),
             ]
-        m.d.comb += join(self.word.beats, [lane.data for lane in lanes])
+        beats = [
+            lane.data.word_select(i, layouts.BEAT) for lane in lanes for i in range(_LANE_BEATS)
+        ]
+        m.d.comb += join(self.word.beats, beats)
         return m
+
+    def _receive(self, m: Module) -> tuple[Signal, Signal]:
+        """Gathers a group's beats: (the lane to write them to, one-hot; the beats)."""
+        response = self.reader.response
+        next_beat = Signal(self._config.weight_beats, init=1)
+        writing = Signal(self._groups)
+        beats = Signal(_LANE_BEATS * layouts.BEAT, reset_less=True)
+        m.d.sync += writing.eq(0)
+        with m.If(response.valid):
+            m.d.sync += [
+                beats.eq(Cat(beats[layouts.BEAT :], response.payload.data)),
+                writing.eq(next_beat[_LANE_BEATS - 1 :: _LANE_BEATS]),
+                next_beat.eq(Mux(response.payload.last, 1, next_beat << 1)),
+            ]
+        with m.If(delay(m, response.valid & response.payload.last, 1, reset_less=False)):
+            m.d.sync += self.access.head.eq(self.access.head + 1)
+        return writing, beats
 
     def _request(self, m: Module) -> None:
         """One burst for each word. A freed word is read long before its refill can arrive."""
@@ -71,13 +87,15 @@ class WeightRing(wiring.Component):
         claimed = Signal.like(self.access.head)
         count = Signal.like(c.words)
         m.d.sync += claimed.eq(requested - self.access.tail)
-        m.d.comb += [
-            request.payload.beats.eq(self._config.weight_beats),
-            self.reader.deadline.eq(c.deadline),
-        ]
+        m.d.comb += self.reader.deadline.eq(c.deadline)
+        last_group = c.last_group[: (self._groups - 1).bit_length()]
         with m.FSM():
             with m.State("IDLE"):
-                m.d.sync += [request.payload.address.eq(c.address[1:]), count.eq(0)]
+                m.d.sync += [
+                    request.payload.address.eq(c.address[1:]),
+                    request.payload.beats.eq((last_group + 1) * _LANE_BEATS),
+                    count.eq(0),
+                ]
                 with m.If(self.commands.valid):
                     m.next = "COUNT"
             with m.State("COUNT"):

@@ -1,6 +1,6 @@
 """The one kind of block RAM that every vendor infers."""
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -47,4 +47,49 @@ class Ram(wiring.Component):
             read.addr.eq(self.address),
             self.data.eq(held),
         ]
+        return m
+
+
+class WideRam(wiring.Component):
+    """A `Ram` of many 32-bit words side by side, since a simulator is slow on one wide signal."""
+
+    _BANK_WORDS = 5
+    """These fill four block RAMs of 40 bits exactly."""
+
+    write: Signal
+    """Stores `write_words` in this cycle."""
+    write_address: Signal
+    """Where they go."""
+    write_words: list[Signal]
+    """The words to store."""
+    address: Signal
+    """The words to read."""
+    words: list[Signal]
+    """Those words, `Ram.LATENCY` cycles later."""
+
+    def __init__(self, words: int, depth: int) -> None:
+        self._depth = depth
+        super().__init__(
+            {
+                "write": In(1),
+                "write_address": In(range(depth)),
+                "write_words": In(32).array(words),
+                "address": In(range(depth)),
+                "words": Out(32).array(words),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        for index, first in enumerate(range(0, len(self.words), self._BANK_WORDS)):
+            share = slice(first, first + self._BANK_WORDS)
+            written = Cat(self.write_words[share])
+            m.submodules[f"bank{index}"] = bank = Ram(len(written), self._depth)
+            m.d.comb += [
+                bank.write.eq(self.write),
+                bank.write_address.eq(self.write_address),
+                bank.write_data.eq(written),
+                bank.address.eq(self.address),
+                Cat(self.words[share]).eq(bank.data),
+            ]
         return m

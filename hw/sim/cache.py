@@ -104,17 +104,19 @@ def _write_rtlil(config: Config, target: Path) -> None:
 
 
 def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
-    row = "core.array.row0"
+    # The rows are the same logic, which is far quicker to compile and run as one function.
+    # So are the lanes of the post-processor.
+    copies = {"core.array.row": config.rows, "core.post_process.lane": config.num_pe}
+    shared = " ".join(f"{name}0" for name in copies)
     commands = [
         "read_rtlil core.il",
-        # The rows are the same logic, which is far quicker to compile and run as one function.
-        *(f"chtype -map core.array.row{index} {row}" for index in range(1, config.rows)),
+        *(f"chtype -map {name}{i} {name}0" for name in copies for i in range(1, copies[name])),
         "hierarchy -top core",
-        f"setattr -mod -set keep_hierarchy 1 {row}",
+        f"setattr -mod -set keep_hierarchy 1 {shared}",
         "proc -norom -noopt",
         "delete t:$meminit_v2",  # all zero, which CXXRTL would spell out word by word
         "flatten -noscopeinfo",
-        f"rename -hide {row}/w:*",
+        *(f"rename -hide {name}0/w:*" for name in copies),
         "opt_expr -keepdc t:$and %n",  # it would turn a mask into moves of single bits
         "opt_merge",
         "opt_clean" if waveforms else "opt_clean -purge",
