@@ -22,6 +22,7 @@ test-long: .venv/.tests
 lint: .venv/.tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pyright
 
 $(BIN)/pip:

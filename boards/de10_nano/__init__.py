@@ -4,19 +4,19 @@ from amaranth_boards.de10_nano import DE10NanoPlatform
 
 from boards.de10_nano.hps import INTERRUPT_SPI, LIGHTWEIGHT_BASE
 from boards.de10_nano.top import Top, fill
+from hw.board import DMA_BUFFER_BYTES
 from hw.flow.board import BITSTREAM, Board
 from hw.flow.packing import Resources
 from hw.registers import SPAN
 
-_BUFFER_MIB = 64
 _BOOT_VALUES = {
     "bitstream": BITSTREAM,
     "node": f"xnorite@{LIGHTWEIGHT_BASE:x}",
     "registers": f"{LIGHTWEIGHT_BASE:x}",
     "span": hex(SPAN),
     "interrupt": INTERRUPT_SPI,
-    "buffer_bytes": hex(_BUFFER_MIB << 20),
-    "cma_mib": 2 * _BUFFER_MIB,
+    "buffer_bytes": hex(DMA_BUFFER_BYTES),
+    "cma_mib": 2 * DMA_BUFFER_BYTES >> 20,
 }
 
 BOARD = Board(

@@ -11,6 +11,11 @@ from host.cli import options, reports, terminal
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     options.add_batch(parser, "1")
+    parser.add_argument(
+        "--own-input",
+        action="store_true",
+        help="plan for the model's own input, and not for pixels",
+    )
     options.add_report(parser)
 
 
@@ -19,12 +24,16 @@ def execute(args: argparse.Namespace) -> int:
 
     files.check_outputs([args.report], [args.model])
     model = options.load_model(args)
-    report = compiler.predict(model.network(), model.config, args.samples or 1)
+    network = model.network(pixels=not args.own_input)
+    report = compiler.predict(network, model.config, args.samples or 1)
     terminal.say("", *reports.layer_table(report, "predicted cycles"), "")
     if reasons := reports.host_reasons(report):
         terminal.say(*reasons, "")
     terminal.say(
-        reports.host_share(report), f"Predicted for {reports.timing(report)}", reports.ARM_CAVEAT
+        reports.host_share(report),
+        reports.memory(report),
+        f"Predicted for {reports.timing(report)}",
+        reports.ARM_CAVEAT,
     )
     if args.report:
         files.write_json(args.report, report)

@@ -19,7 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE.xnr", type=Path, required=True, help="the file to write"
     )
-    sizes = parser.add_argument_group("sizes", "Give those that `python -m hw.build` was given.")
+    sizes = parser.add_argument_group(
+        "sizes", "Those of `python -m hw.build`. The file also runs on any others."
+    )
     for name in _SIZES:
         default = getattr(SHIPPED, name)
         option = "--" + name.replace("_", "-")
@@ -45,6 +47,7 @@ def execute(args: argparse.Namespace) -> int:
     loading.save(args.output, model, config)
     terminal.say(
         reports.host_share(report),
+        reports.memory(report),
         f"Predicted for {reports.timing(report)}",
         f"Wrote {args.output}, for an array of {config.macs_per_cycle:,} MACs a cycle.",
     )

@@ -94,6 +94,12 @@ def execute(args: argparse.Namespace) -> int:
             raise XnoriteError(f"{role} must be a QONNX file, .onnx or .onnx.gz, not {path}")
     files.check_outputs([args.output], [args.model])
     model = options.load_model(args)
+    if len(model.inputs) > 1 or len(model.outputs) > 1:
+        raise XnoriteError(
+            f"finetune takes a classifier with one input and one output, but {args.model} has "
+            f"{terminal.count(len(model.inputs), 'input')} and "
+            f"{terminal.count(len(model.outputs), 'output')}; export the classifier alone"
+        )
     tuner = Tuner(args.model, model, args.convs, args.keep_statistics)
     rng = np.random.default_rng(args.seed)
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import host
 from host import inputs
+from host.api import loading
+from host.api.pixels import spell
 from host.cli import terminal
 from hw import isa
 from hw.config import SHIPPED
@@ -43,6 +44,21 @@ def _numbers(text: str) -> float | tuple[float, ...]:
     return values[0] if len(values) == 1 else values
 
 
+class _PerInput(argparse.Action):
+    """Takes numbers for every input, or, once for each input, NAME=numbers."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
+        name, named, numbers = text.rpartition("=")
+        try:
+            values = _numbers(numbers)
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+        earlier = getattr(namespace, self.dest)
+        if earlier is not None and isinstance(earlier, dict) != bool(named):
+            raise argparse.ArgumentError(self, "name an input each time, or never")
+        setattr(namespace, self.dest, {**(earlier or {}), name: values} if named else values)
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", type=Path, help="a .onnx, .onnx.gz, .pb, .tflite or .xnr file"
@@ -50,10 +66,10 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     pixels = parser.add_argument_group(
         "pixels",
         "The model's input is (pixel - mean) / std. Each is one number, or one per channel with"
-        " commas. A .xnr file has its own.",
+        " commas. With several inputs, NAME=VALUE sets one of them. A .xnr file has its own.",
     )
-    pixels.add_argument("--mean", type=_numbers, help="default: 0")
-    pixels.add_argument("--std", type=_numbers, help="default: 255")
+    pixels.add_argument("--mean", action=_PerInput, help="default: 0")
+    pixels.add_argument("--std", action=_PerInput, help="default: 255")
 
 
 def add_device(parser: argparse.ArgumentParser, default: str = "sim") -> None:
@@ -71,7 +87,8 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         type=Path,
         nargs="+",
-        help="a picture, a folder of pictures, or a .npy file with the samples on its first axis",
+        help="a picture, a folder of pictures, a .npy file with the samples on its first axis,"
+        " or a .npz file with such an array for each input",
     )
 
 
@@ -104,11 +121,12 @@ def add_save_replay(parser: argparse.ArgumentParser) -> None:
 
 def load_model(args: argparse.Namespace) -> LoadedModel:
     """Loads MODEL and prints the mean and deviation, since wrong ones give wrong classes."""
-    model = host.load(args.model, mean=args.mean, std=args.std)
-    shape = "x".join(map(str, model.input_shape))
-    terminal.say(
-        f"{args.model.name}: input {shape}, mean {_commas(model.mean)}, std {_commas(model.std)}"
-    )
+    model = loading.load(args.model, mean=args.mean, std=args.std)
+    specs = model.signature.inputs
+    for spec in specs:
+        called = "input" if len(specs) == 1 else f"input {spec.name!r}"
+        scaling = f"mean {_commas(spec.mean)}, std {_commas(spec.std)}"
+        terminal.say(f"{args.model.name}: {called} {spell(spec.shape)}, {scaling}")
     return model
 
 
@@ -116,7 +134,7 @@ def open_samples(args: argparse.Namespace, model: LoadedModel) -> inputs.Samples
     samples = inputs.open_samples(args.inputs, model, terminal.notice)
     if others := samples.not_pixels():
         terminal.say(
-            f"{others[0].name} is not uint8, so it is the model's own input, with no mean or std."
+            f"{others[0]} is not uint8, so it is the model's own input, with no mean or std."
         )
     return samples
 

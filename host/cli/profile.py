@@ -48,10 +48,12 @@ def execute(args: argparse.Namespace) -> int:
     samples = options.open_samples(args, model)
     files.check_outputs([args.report, args.html, args.vcd], [args.model, *samples.files])
     if samples:
-        x = samples.read(0, args.samples or _USUAL_BATCH)
+        count = min(args.samples or _USUAL_BATCH, len(samples))
+        x = samples.read(0, count)
     else:
-        x = inputs.random_pixels(model, args.samples or 1)
-    with terminal.Progress("Profiling", len(x)) as progress:
+        count = args.samples or 1
+        x = inputs.random_pixels(model, count)
+    with terminal.Progress("Profiling", count) as progress:
         found = profile.measure(model, x, args.ddr, progress)
     band = found.band(args.layer)
 
@@ -67,7 +69,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.html:
         files.write(args.html, page.render(found, args.model.name, summary))
     if args.vcd:
-        with files.replacing(args.vcd) as draft, terminal.Progress("Recording", len(x)) as progress:
+        with files.replacing(args.vcd) as draft, terminal.Progress("Recording", count) as progress:
             profile.measure(model, x, args.ddr, progress, (draft, band.start, band.stop))
         terminal.say("", f"Wrote {args.vcd}: {band.layer}, cycles {band.start:,} to {band.stop:,}.")
     return 0

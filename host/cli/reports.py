@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from host.cli import terminal
+from hw.board import DMA_BUFFER_BYTES
 
 Report = dict[str, Any]
 
@@ -44,6 +45,17 @@ def host_reasons(report: Report) -> list[str]:
         lines += [f"On the host: {', '.join(layers)}", f"  Why: {why}"]
         lines += [f"  To move {'it' if len(layers) == 1 else 'them'}: {fix}"] if fix else []
     return lines
+
+
+def memory(report: Report) -> str:
+    needed, buffer = report["memory_bytes"], f"the board's {DMA_BUFFER_BYTES >> 20} MiB buffer"
+    text = f"A sample needs {needed:,} bytes of DMA memory"
+    if needed <= DMA_BUFFER_BYTES:
+        return f"{text}, {100 * needed / DMA_BUFFER_BYTES:.3g}% of {buffer}."
+    return (
+        f"{text}, which is MORE than {buffer}: use a smaller input, "
+        "or raise `size` in xnorite.dts and `cma=` in boot.cmd."
+    )
 
 
 def timing(report: Report) -> str:

@@ -58,7 +58,11 @@ def add_results(parser: argparse.ArgumentParser) -> None:
         help="classes shown for each sample; 0 lists no samples (default: 3)",
     )
     parser.add_argument(
-        "-o", "--output", metavar="Y.npy", type=Path, help="write the model's output"
+        "-o",
+        "--output",
+        metavar="Y.npy",
+        type=Path,
+        help="write the model's output; a .npz file gets an array for each output",
     )
     options.add_report(parser)
 
@@ -69,18 +73,24 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[Path]) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from host.inputs import labels
-    from host.tools.classes import Classifier
+    from host.tasks.classes import Classifier
 
     if args.jobs > 1 and args.device == "board":
         raise XnoriteError("--jobs is for sim and numpy; the board has one accelerator")
     model = options.load_model(args)
+    if args.output and len(model.outputs) > 1 and not files.is_archive(args.output):
+        names = ", ".join(repr(output.name) for output in model.outputs)
+        raise XnoriteError(
+            f"the model has the outputs {names}, and {args.output} could hold only one; "
+            "give --output a name that ends in .npz"
+        )
     samples = options.open_samples(args, model)
     label_files = [*args.labels, *filter(None, [args.class_names, args.true_labels])]
     check_outputs(args, [args.model, *samples.files, *label_files])
 
     classifier = Classifier.of(model, samples)
     if classifier is None and label_files:
-        raise XnoriteError("labels need a model whose output is one score for each class")
+        raise XnoriteError("labels need a model whose only output is one score for each class")
     known = classifier and labels.read(
         samples,
         classifier.classes,
@@ -97,18 +107,18 @@ def classify(
     args: argparse.Namespace, model: LoadedModel, samples: Samples, labels: Labels | None
 ) -> None:
     """Runs every sample, prints each as it comes, and then the totals."""
+    from host.tasks.classes import Classifier
     from host.tools import batches
-    from host.tools.classes import Classifier
 
     classifier = Classifier.of(model, samples)
     job = batches.Job(model, args.device, args.save_replay)
     report, done, right = {}, 0, 0
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(terminal.Progress(f"Running on {args.device}", len(samples)))
-        append = stack.enter_context(files.growing_array(args.output, len(samples)))
+        append = stack.enter_context(files.growing_arrays(args.output, len(samples)))
         results = batches.run(job, samples, progress, args.jobs)
         for result in stack.enter_context(contextlib.closing(results)):
-            append(result.output)
+            append(result.outputs)
             report = add_reports(report, result.report)
             lines = [""] * (done == 0)
             for index, y in enumerate(result.output, done):
@@ -117,7 +127,7 @@ def classify(
                     text = _ranking(ranking, labels, index)
                     right += bool(labels.truth) and labels.truth[index] == ranking[0][0]
                 else:
-                    text = _summary(y)
+                    text = _summaries(result.outputs, index - done)
                 lines.append(f"{samples.name(index)}: {text}")
             done += len(result.output)
             if args.top and not terminal.say(*lines) and not (args.output or args.report):
@@ -136,6 +146,11 @@ def classify(
         terminal.say(f"On numpy, which counts no cycles: {terminal.count(done, 'sample')}.")
     if "accuracy" in report:
         terminal.say(f"Accuracy: {report['accuracy']:.2%} ({right} of {done}).")
+
+
+def _summaries(outputs: dict[str, NDArray[Any]], sample: int) -> str:
+    label = "{}: " if len(outputs) > 1 else ""
+    return "; ".join(label.format(name) + _summary(y[sample]) for name, y in outputs.items())
 
 
 def _summary(y: NDArray[Any]) -> str:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-import host
 from host import files
+from host.api.devices import open_device
 from host.cli import options, reports, terminal
 
 if TYPE_CHECKING:
@@ -33,14 +33,15 @@ def execute(args: argparse.Namespace) -> int:
     samples = options.open_samples(args, model)
     files.check_outputs([args.save_replay], [args.model, *samples.files])
     total = None
-    with host.open_device(args.device) as device:
+    with open_device(args.device) as device:
         with terminal.Progress(f"Verifying on {args.device}", len(samples)) as progress:
             for start, stop in samples.batches(_BATCH):
                 x = samples.read(start, stop)
                 with replay.saving_failure(args.save_replay, device, model, x):
                     found = verify(model, x, device, first_sample=start)
                 if args.save_replay and found.device_fault and not (total and total.device_fault):
-                    replay.save(args.save_replay, device, model, x, str(found.device_fault))
+                    problem, sample = str(found.device_fault), found.device_fault.sample - start
+                    replay.save(args.save_replay, device, model, x, problem, sample)
                     terminal.notice(f"`xnorite replay {args.save_replay}` runs the fault again")
                 total = total.merge(found) if total else found
                 progress(stop)

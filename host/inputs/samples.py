@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
+import functools
 import itertools
+import math
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,51 +20,53 @@ from host.api import arrays
 from host.api.model import LoadedModel
 from host.errors import XnoriteError
 from host.inputs import pictures
+from host.inputs.arrays import Archive, open_array
+from host.ir.signature import Signature
 
+Notice = Callable[[str], None]
 _PIXELS = np.dtype(np.uint8)
+_LISTED_NAMES = 8
 
 
-def open_array(path: Path) -> NDArray[Any]:
-    """Maps a .npy file into memory. It never unpickles."""
-    with path.open("rb") as file:
-        head = file.read(256)
-    if head.startswith(b"PK"):
-        raise XnoriteError(f"{path} is an archive of arrays; save one of them with numpy.save")
-    if not head.startswith(np.lib.format.MAGIC_PREFIX):
-        raise XnoriteError(f"{path} is not a .npy file; save the array with numpy.save")
-    if b"'|O'" in head:
-        raise XnoriteError(f"{path} holds pickled objects, which are never loaded; save numbers")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            array = np.lib.format.open_memmap(path, mode="r")
-    except Exception as error:  # The header is a Python literal, which can fail in many ways.
-        raise XnoriteError(f"{path} is damaged or cut short: {error}") from error
-    if array.size == 0:
-        raise XnoriteError(f"{path} is empty: its shape is {array.shape}")
-    return np.asarray(array)
+def random_pixels(model: LoadedModel, samples: int) -> Any:
+    """For timing, where the values do not matter. An input that is no picture gets zeros."""
+    random, signature = np.random.default_rng(0), model.signature
+    inputs = [
+        random.integers(0, 256, (samples, *spec.shape), np.uint8)
+        if is_pixels
+        else np.zeros((samples, *spec.shape), spec.dtype)
+        for spec, is_pixels in zip(signature.inputs, signature.usual_pixels)
+    ]
+    return _for_device(signature, inputs)
 
 
-def random_pixels(model: LoadedModel, samples: int) -> NDArray[np.uint8]:
-    """For timing, where the values do not matter."""
-    return np.random.default_rng(0).integers(0, 256, (samples, *model.input_shape), np.uint8)
+def _for_device(signature: Signature, inputs: list[NDArray[Any]]) -> Any:
+    return inputs[0] if len(inputs) == 1 else arrays.by_name(signature, inputs)
 
 
 @dataclass(frozen=True)
 class _Source:
+    """A picture, a .npy file or a .npz file."""
+
     path: Path
-    is_picture: bool
+    is_picture: bool = False
     count: int = 1
-    dtype: np.dtype[Any] = _PIXELS
+    dtypes: tuple[np.dtype[Any], ...] = (_PIXELS,)
+    """For each input of the model."""
+    members: tuple[str, ...] = ()
+    """The array for each input, in a .npz file."""
+
+    @property
+    def pixels(self) -> tuple[bool, ...]:
+        return tuple(dtype == _PIXELS for dtype in self.dtypes)
 
 
 class Samples:
-    def __init__(
-        self, sources: Sequence[_Source], model: LoadedModel, notice: Callable[[str], None]
-    ) -> None:
-        self._sources, self._model, self._notice = sources, model, notice
+    def __init__(self, sources: Sequence[_Source], model: LoadedModel, notice: Notice) -> None:
+        self._sources, self._signature, self._notice = sources, model.signature, notice
         self._starts = [0, *itertools.accumulate(source.count for source in sources)]
         self._changes: set[str] = set()
+        self._archive = functools.lru_cache(maxsize=1)(Archive)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -74,8 +78,14 @@ class Samples:
     def pictures(self) -> list[Path]:
         return [source.path for source in self._sources if source.is_picture]
 
-    def not_pixels(self) -> list[Path]:
-        return [source.path for source in self._sources if source.dtype != _PIXELS]
+    def not_pixels(self) -> list[str]:
+        """The arrays that are the model's own input, as a message would name them."""
+        return [
+            f"{member!r} in {source.path.name}" if source.members else source.path.name
+            for source in self._sources
+            for member, is_pixels in zip(source.members or [""], source.pixels)
+            if not is_pixels
+        ]
 
     def misnumbered(self) -> bool:
         """Whether the pictures' order differs from that of the numbers in their names."""
@@ -91,39 +101,50 @@ class Samples:
     def batches(self, size: int) -> Iterator[tuple[int, int]]:
         """Ranges of at most `size` samples. None mixes pixels with the model's own input."""
         first = 0
-        for _, group in itertools.groupby(self._sources, lambda source: source.dtype):
+        for _, group in itertools.groupby(self._sources, lambda source: source.dtypes):
             end = first + sum(source.count for source in group)
             yield from ((start, min(start + size, end)) for start in range(first, end, size))
             first = end
 
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        """Samples on the first axis, each in the model's own shape."""
+    def read(self, start: int, stop: int) -> Any:
+        """What `Device.run` takes: an array of samples, or for several inputs a dict of them."""
         stop = min(stop, len(self))
         span = range(bisect.bisect(self._starts, start) - 1, bisect.bisect_left(self._starts, stop))
-        if len({self._sources[at].dtype == _PIXELS for at in span}) > 1:
+        if len({self._sources[at].pixels for at in span}) > 1:
             raise XnoriteError("the inputs mix pixels with the model's own input; give one kind")
-        parts = [
-            self._open(self._sources[at])[
-                max(start - self._starts[at], 0) : stop - self._starts[at]
-            ]
-            for at in span
-        ]
-        x = np.concatenate(parts)
-        for index, sample in enumerate(x if x.dtype != _PIXELS else (), start):
-            try:
-                arrays.own_input(sample[None], self._model.signature.inputs[0].dtype, "the input")
-            except XnoriteError as error:
-                # The model would count from the start of the batch, which means nothing to users.
-                message = str(error).replace("sample 0 of the input", self.name(index))
-                raise XnoriteError(message) from error
-        return x
+        parts = []
+        for at in span:
+            source, first = self._sources[at], self._starts[at]
+            parts.append(self._read(source, max(start - first, 0), min(stop - first, source.count)))
+        inputs = [np.concatenate(pieces) for pieces in zip(*parts)]
+        self._check_values(inputs, start)
+        return _for_device(self._signature, inputs)
 
-    def _open(self, source: _Source) -> NDArray[Any]:
-        shape = self._model.input_shape
+    def _read(self, source: _Source, start: int, stop: int) -> list[NDArray[Any]]:
+        shapes = [spec.shape for spec in self._signature.inputs]
         if source.is_picture:
-            return pictures.read(source.path, _frame(self._model), self._tell).reshape(1, *shape)
-        # Mapped anew each time, since pages that were read count as memory until it is closed.
-        return open_array(source.path).reshape(source.count, *shape)
+            picture = pictures.read(source.path, _frame(self._signature), self._tell)
+            return [picture.reshape(1, *shapes[0])]
+        if not source.members:
+            # Mapped anew each time, since pages that were read count as memory until it is closed.
+            return [open_array(source.path).reshape(source.count, *shapes[0])[start:stop]]
+        inputs = []
+        for name, shape in zip(source.members, shapes):
+            member, size = self._archive(source.path).member(name), math.prod(shape)
+            inputs.append(member.values(start * size, stop * size).reshape(-1, *shape))
+        return inputs
+
+    def _check_values(self, inputs: list[NDArray[Any]], first: int) -> None:
+        """The model would count from the start of the batch, which means nothing to users."""
+        for spec, x in zip(self._signature.inputs, inputs):
+            called = arrays.describe(self._signature, spec)
+            for index, sample in enumerate(x if x.dtype != _PIXELS else (), first):
+                try:
+                    arrays.own_input(sample[None], spec.dtype, called)
+                except XnoriteError as error:
+                    where = self.name(index) + (f", in {called}," if len(inputs) > 1 else "")
+                    message = str(error).replace(f"sample 0 of {called}", where)
+                    raise XnoriteError(message) from error
 
     def _tell(self, path: Path, change: str) -> None:
         if change not in self._changes:
@@ -132,15 +153,13 @@ class Samples:
             self._notice(f"{path.name} is {change}{others}")
 
 
-def open_samples(
-    paths: Sequence[Path], model: LoadedModel, notice: Callable[[str], None]
-) -> Samples:
+def open_samples(paths: Sequence[Path], model: LoadedModel, notice: Notice) -> Samples:
     """Checks every file's header now, so that a long run does not stop at a wrong file."""
     files = [file for path in paths for file in _files(path, notice)]
-    return Samples([_source(file, model) for file in files], model, notice)
+    return Samples([_source(file, model.signature, notice) for file in files], model, notice)
 
 
-def _files(path: Path, notice: Callable[[str], None]) -> list[Path]:
+def _files(path: Path, notice: Notice) -> list[Path]:
     if not path.exists():
         raise XnoriteError(f"{path} does not exist")
     if path.is_file():
@@ -158,21 +177,60 @@ def _files(path: Path, notice: Callable[[str], None]) -> list[Path]:
     return found
 
 
-def _frame(model: LoadedModel) -> pictures.Frame:
-    return pictures.Frame.of(model.input_shape, model.signature.inputs[0].channel_axis)
+def _frame(signature: Signature) -> pictures.Frame:
+    (spec,) = signature.inputs
+    return pictures.Frame.of(spec.shape, spec.channel_axis)
 
 
-def _source(path: Path, model: LoadedModel) -> _Source:
-    if path.suffix.lower() not in (".npy", ".npz"):
+def _source(path: Path, signature: Signature, notice: Notice) -> _Source:
+    if path.suffix.lower() == ".npz":
+        return _archive_source(Archive(path), signature, notice)
+    if len(signature.inputs) != 1:
+        raise XnoriteError(
+            f"{path}: the model has the inputs {arrays.input_names(signature)}; "
+            "give a .npz file with an array for each, from numpy.savez"
+        )
+    if path.suffix.lower() != ".npy":
         with pictures.opened(path):
             pass
-        _frame(model)
+        _frame(signature)
         return _Source(path, is_picture=True)
-    array = open_array(path)
-    try:
-        count = arrays.count_samples(
-            model.signature.inputs[0], array.shape, array.dtype, "the input"
+    array, (spec,) = open_array(path), signature.inputs
+    with _naming(path):
+        count = arrays.count_samples(spec, array.shape, array.dtype, "the input")
+    return _Source(path, count=count, dtypes=(array.dtype,))
+
+
+def _archive_source(archive: Archive, signature: Signature, notice: Notice) -> _Source:
+    path, names = archive.path, [spec.name for spec in signature.inputs]
+    if len(names) == len(archive.names) == 1:
+        names = archive.names
+    if missing := [name for name in names if name not in archive.names]:
+        raise XnoriteError(
+            f"{path} has no array for the input {_listed(missing)}; "
+            f"it holds {_listed(archive.names) or 'none'}"
         )
+    if others := [name for name in archive.names if name not in names]:
+        notice(f"{path}: skipping what is not an input of the model: {_listed(others)}")
+    members = [archive.member(name) for name in names]
+    with _naming(path):
+        counts = [
+            arrays.count_samples(spec, each.shape, each.dtype, arrays.describe(signature, spec))
+            for spec, each in zip(signature.inputs, members)
+        ]
+        arrays.check_counts(signature, counts)
+    dtypes = tuple(member.dtype for member in members)
+    return _Source(path, count=counts[0], dtypes=dtypes, members=tuple(names))
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED_NAMES} more" if names[_LISTED_NAMES:] else ""
+    return ", ".join(map(repr, names[:_LISTED_NAMES])) + more
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except XnoriteError as error:
         raise XnoriteError(f"{path}: {error}") from error
-    return _Source(path, False, count, array.dtype)

@@ -71,10 +71,15 @@ def _compute(node: g.Node, *inputs: Array) -> Array:
     raise TypeError(f"{type(node).__name__} has no meaning")
 
 
+def permuted(node: g.Permute, x: Array) -> Array:
+    """The node's rearrangement alone, in the type of `x`."""
+    y = x.reshape(len(x), *node.split).transpose(0, *(axis + 1 for axis in node.axes))
+    return y.reshape(len(x), *node.shape)
+
+
 @_compute.register(g.Permute)
 def _permute(node: g.Permute, x: Array) -> Array:
-    y = x.reshape(len(x), *node.split).transpose(0, *(axis + 1 for axis in node.axes))
-    y = y.reshape(len(x), *node.shape)
+    y = permuted(node, x)
     return y if node.dtype == "float32" else y.astype(node.dtype)
 
 

@@ -59,6 +59,8 @@ class Layer(HostOp):
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(node).__name__).lower()
 
     def compute(self, *inputs: Array) -> Array:
+        if self.whole and isinstance(self.node, g.Permute):
+            return evaluate.permuted(self.node, inputs[0]).astype(np.int32, order="C")
         if self.whole:
             return evaluate.apply(self.node, *inputs, dtype=np.float64).astype(np.int32, order="C")
         if isinstance(self.node, (g.Conv, g.Pool, g.Softmax)):
@@ -124,6 +126,8 @@ class Lookup(HostOp):
 
     def compute(self, *inputs: Array) -> Array:
         rows, values = self.table.shape
+        if rows == 1:  # NumPy adds a number far faster than a short row.
+            return self.table.take(np.subtract(inputs[0], self.first, dtype=np.int32))
         return self.table.take(inputs[0] + (np.arange(rows, dtype=np.int32) * values - self.first))
 
 

@@ -52,7 +52,8 @@ def to_blocks(x: NDArray[Any], channels: int, dtype: Any) -> NDArray[Any]:
 
 
 def from_blocks(blocks: NDArray[Any], channels: int, total: int) -> NDArray[Any]:
-    joined = np.moveaxis(blocks[..., :channels], 0, -2)
+    last = blocks.ndim - 1
+    joined = blocks[..., :channels].transpose(*range(1, last), 0, last)
     return joined.reshape(*joined.shape[:-2], -1)[..., :total]
 
 

@@ -14,13 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import host
+from host.api.devices import open_device
 from host.errors import XnoriteError
 from host.tools import replay
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from host.api.device import InspectableDevice
     from host.api.model import LoadedModel
     from host.api.result import Result
@@ -41,7 +39,7 @@ class Job:
     replay_path: Path | None = None
     """Where to save a batch that fails."""
 
-    def run(self, device: InspectableDevice, x: NDArray[Any], progress: Progress) -> Result:
+    def run(self, device: InspectableDevice, x: Any, progress: Progress) -> Result:
         with replay.saving_failure(self.replay_path, device, self.model, x):
             return device.run(self.model, x, progress)
 
@@ -58,7 +56,7 @@ def run(
     spans = samples.batches(min(size, math.ceil(len(samples) / processes)))
 
     # With several processes too, so that a simulator is built, or refused, only once.
-    with host.open_device(job.device) as device:
+    with open_device(job.device) as device:
         if processes == 1:
             for start, stop in spans:
                 x = samples.read(start, stop)
@@ -68,7 +66,7 @@ def run(
 
 
 def _spread(
-    job: Job, batches: Iterable[NDArray[Any]], progress: Progress, processes: int
+    job: Job, batches: Iterable[Any], progress: Progress, processes: int
 ) -> Iterator[Result]:
     done = multiprocessing.Value("d", 0.0)
     pending: deque[futures.Future[Result]] = deque()
@@ -114,7 +112,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(x: NDArray[Any]) -> Result:
+def _work(x: Any) -> Result:
     job, done = _worker
     counted = 0.0
 
@@ -125,5 +123,5 @@ def _work(x: NDArray[Any]) -> Result:
         counted = samples
 
     # A device for each batch makes its cycles the same, whichever process takes it.
-    with host.open_device(job.device) as device:
+    with open_device(job.device) as device:
         return job.run(device, x, progress)

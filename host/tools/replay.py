@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-
 from host import compiler, xnr
 from host.api import arrays
 from host.api.model import CompiledModel, LoadedModel
@@ -32,7 +30,7 @@ def save(
 
 @contextlib.contextmanager
 def saving_failure(
-    path: Path | None, device: InspectableDevice, model: LoadedModel, x: NDArray[Any]
+    path: Path | None, device: InspectableDevice, model: LoadedModel, x: Any
 ) -> Iterator[None]:
     """Saves a replay if the block fails. Inputs that the model refuses raise without one."""
     try:

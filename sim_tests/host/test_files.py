@@ -12,17 +12,17 @@ from host import XnoriteError, files
 def test_a_failure_keeps_the_old_file_and_leaves_nothing(tmp_path):
     path = tmp_path / "y.npy"
     path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), files.growing_array(path, 4) as append:
-        append(np.zeros((2, 3)))
+    with pytest.raises(KeyboardInterrupt), files.growing_arrays(path, 4) as append:
+        append({"y": np.zeros((2, 3))})
         raise KeyboardInterrupt
     assert os.listdir(tmp_path) == ["y.npy"] and path.read_text() == "old"
 
 
 def test_an_array_grows_in_parts(tmp_path):
     y = np.arange(30, dtype=np.int8).reshape(5, 2, 3)
-    with files.growing_array(tmp_path / "y", 5) as append:
-        append(np.asfortranarray(y[:3]))
-        append(y[3:])
+    with files.growing_arrays(tmp_path / "y", 5) as append:
+        append({"y": np.asfortranarray(y[:3])})
+        append({"y": y[3:]})
     found = np.load(tmp_path / "y")
     assert found.dtype == y.dtype and np.array_equal(found, y)
 

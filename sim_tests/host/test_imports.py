@@ -1,4 +1,4 @@
-"""Imports run one way, and the board needs only NumPy."""
+"""The board needs only NumPy. `make lint` checks the layers, by the rules in pyproject.toml."""
 
 import ast
 import subprocess
@@ -14,73 +14,41 @@ from host.api import loading
 from hw.config import SHIPPED
 
 ROOT = Path(__file__).resolve().parents[2]
-CONTRACT = {"hw.config", "hw.isa", "hw.record", "hw.registers"}
-ALSO_ALLOWED = {"host.runtime.sim": {"hw.sim"}, "host.tools.doctor": {"hw.sim", "hw.flow.quartus"}}
-"""The sim device runs the simulator; the doctor checks its cache, and looks for Quartus."""
-FORMAT_USERS = ("host.importers", "host.tools.finetune")
+CONTRACT = {"hw.board", "hw.config", "hw.isa", "hw.record", "hw.registers"}
 
 
-def imports(package):
-    """Every (importer, imported) pair, lazy imports too. A name counts as a submodule."""
-    paths = sorted((ROOT / package).rglob("*.py"))
-    assert paths
-    for path in paths:
-        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        # The board's Python is 3.9, which cannot parse all that later ones can.
-        for node in ast.walk(ast.parse(path.read_bytes(), path, feature_version=(3, 9))):
-            if isinstance(node, ast.Import):
-                yield from ((module, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{module} has a relative import"
-                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+def parsed(path):
+    # The board's Python is 3.9, which cannot parse all that later ones can.
+    return ast.parse(path.read_bytes(), path, feature_version=(3, 9))
 
 
-def within(name, *packages):
-    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+def test_the_host_parses_on_the_boards_python():
+    paths = [ROOT / "xnorite.py", *(ROOT / "host").rglob("*.py")]
+    assert len([parsed(path) for path in paths]) > 100
 
 
-def offenders(package, rule):
-    return [pair for pair in imports(package) if rule(*pair)]
+@pytest.mark.parametrize("module", sorted(CONTRACT))
+def test_the_contract_needs_only_the_standard_library(module):
+    used = set()
+    for node in ast.walk(parsed(ROOT / f"{module.replace('.', '/')}.py")):
+        if isinstance(node, ast.Import):
+            used.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            used.update(f"{node.module}.{alias.name}" for alias in node.names)
+    allowed = tuple(f"{name}." for name in (*CONTRACT, *sys.stdlib_module_names))
+    assert not [name for name in used if not f"{name}.".startswith(allowed)]
 
 
-@pytest.mark.parametrize("package", ["hw", "boards"])
-def test_gateware_never_imports_the_host(package):
-    assert not offenders(package, lambda _, used: within(used, "host"))
+def test_xnorite_gives_the_public_names_of_host():
+    import xnorite.demo
+    from xnorite.training import conv2d_forward
 
+    import xnorite
 
-def test_the_host_uses_only_the_contract_and_the_simulator():
-    def strays(user, used):
-        allowed = CONTRACT | ALSO_ALLOWED.get(user, set())
-        return within(used, "hw", "boards", "amaranth") and not within(used, *allowed)
-
-    assert not offenders("host", strays)
-
-
-def test_the_contract_needs_only_the_standard_library():
-    def strays(user, used):
-        return user in CONTRACT and not within(used, *CONTRACT, *sys.stdlib_module_names)
-
-    assert not offenders("hw", strays)
-
-
-def test_nothing_imports_the_command():
-    assert not offenders("host", lambda a, b: within(b, "host.cli") and not within(a, "host.cli"))
-
-
-def test_the_reference_shares_nothing_with_the_compiler():
-    def joins(user, used):
-        ends = ("host.ir.reference", "host.compiler")
-        return any(within(user, a) and within(used, b) for a, b in (ends, ends[::-1]))
-
-    assert not offenders("host", joins)
-
-
-def test_only_importers_and_finetune_know_a_model_format():
-    def strays(user, used):
-        formats = within(used, "onnx", "tflite", "flatbuffers", "google")
-        return formats and not within(user, *FORMAT_USERS)
-
-    assert not offenders("host", strays)
+    assert xnorite.__all__ == host.__all__
+    assert all(getattr(xnorite, name) is getattr(host, name) for name in host.__all__)
+    assert xnorite.demo is demo and conv2d_forward is host.training.conv2d_forward
+    assert (xnorite.blueoil, xnorite.winograd) == (host.blueoil, host.winograd)
 
 
 NUMPY_ALONE = """

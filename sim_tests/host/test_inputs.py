@@ -135,7 +135,7 @@ def cut(path, keep):
         ("x.npy", lambda p: p.touch(), "not a .npy file"),
         ("x.npy", lambda p: p.write_bytes(pickle.dumps(RGB)), "not a .npy file"),
         ("x.npy", lambda p: np.save(p, np.array([{}, 1], object)), "pickled"),
-        ("x.npz", lambda p: np.savez(p, x=RGB), "archive"),
+        ("x.npz", lambda p: np.savez(p, x=RGB, y=RGB), "no array for the input 'input'"),
         ("x.npy", lambda p: np.save(p, np.zeros((0, 4, 6, 3))), "empty"),
         ("x.npy", lambda p: np.save(p, RGB.T), r"x.npy: .*shape \(3, 6, 4\)"),
         ("x.npy", lambda p: np.save(p, RGB.astype(str)), "real numbers"),

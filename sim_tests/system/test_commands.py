@@ -12,8 +12,10 @@ import pytest
 import host
 from host import demo, inputs
 from host.api import conv2d
+from host.api.accelerator import Accelerator
 from host.runtime.sim import SimPort
 from host.tools import profile, replay
+from host.tools.verify import verify
 from hw.config import SHIPPED
 from hw.registers import Control, Register
 from sim_tests.command import xnorite
@@ -177,3 +179,37 @@ def test_waveforms_cover_the_chosen_cycles(sim, tmp_path):
     replay.save(tmp_path / "saved", sim, model, inputs.random_pixels(model, 1), "a test")
     xnorite("replay", "saved", "--vcd", "r.vcd", "--cycles", 100, 400, "--stress", 1)
     assert recorded_cycles("r.vcd") == 300
+
+
+def test_memory_bytes_is_the_smallest_buffer_that_runs_a_sample():
+    out = xnorite("check", demo.MODEL, "--samples", 4, "--report", "r.json").out
+    needed, model = read_json("r.json")["memory_bytes"], host.load(demo.MODEL)
+    assert f"{needed:,} bytes of DMA memory" in out and "64 MiB" in out
+    pixels = inputs.random_pixels(model, 2)
+    for device in (host.open_device("numpy"), Accelerator("sim", SimPort(memory_bytes=needed))):
+        assert device.run(model, pixels).report["memory_bytes"] == needed
+    with pytest.raises(host.XnoriteError, match=f"needs {needed:,} bytes"):
+        Accelerator("sim", SimPort(memory_bytes=needed - 64)).run(model, pixels)
+
+
+def test_check_plans_for_the_models_own_input(shared):
+    path = shared / "blueoil/models/lmnet_quantize_cifar10.pb"
+    model, places = host.load(path), []
+    for flags, dtype in (([], np.uint8), (["--own-input"], np.float32)):
+        xnorite("check", path, *flags, "--report", "r.json")
+        ran = host.open_device("numpy").run(model, np.zeros(model.input_shape, dtype)).report
+        places.append([row["where"] for row in read_json("r.json")["layers"]])
+        assert places[-1] == [row["where"] for row in ran["layers"]]
+    assert places[0] != places[1]
+
+
+def test_an_output_does_not_depend_on_the_rest_of_its_batch(shared, sim):
+    model = host.load(shared / "larq/models/fmnist_residual.tflite", 127.5, 127.5)
+    x = np.random.default_rng(0).uniform(-1, 1, (4, *model.input_shape)).astype(np.float32)
+    x *= np.reshape([1000, 1, 255, 1], (4, 1, 1, 1))
+    numpy, done = host.open_device("numpy"), []
+    alone = np.concatenate([numpy.run(model, sample).output for sample in x])
+    together = sim.run(model, x, done.append)
+    np.testing.assert_array_equal(together.output, alone)
+    assert together.report["samples"] == done[-1] == 4 and done == sorted(done)
+    assert verify(model, x).ok

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import host
+from host.api.accelerator import Accelerator
+from host.runtime.sim import SimPort
+from hw.config import TINY
 from sim_tests.command import xnorite
 
 VERSION_1 = Path(__file__).parents[1] / "host" / "version_1"
@@ -25,6 +28,25 @@ def assert_gives_its_outputs(device, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_compiled_model_runs_on_todays_gateware(sim, name):
     assert_gives_its_outputs(sim, name)
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    with Accelerator("sim", SimPort(TINY)) as device:
+        yield device
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_compiled_model_runs_on_a_core_of_other_sizes(tiny, name):
+    assert_gives_its_outputs(tiny, name)
+
+
+def test_compiling_a_compiled_model_upgrades_it(tmp_path):
+    xnorite("compile", VERSION_1 / "demo.xnr", "-o", tmp_path / "new.xnr")
+    pixels, device = np.load(VERSION_1 / "demo.npz")["pixels"], host.open_device("numpy")
+    old, new = (host.load(path) for path in (VERSION_1 / "demo.xnr", tmp_path / "new.xnr"))
+    assert (old.inputs, old.outputs) == (new.inputs, new.outputs)
+    np.testing.assert_array_equal(device.run(new, pixels).output, device.run(old, pixels).output)
 
 
 def test_a_replay_runs_on_todays_gateware():

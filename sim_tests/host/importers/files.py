@@ -143,6 +143,7 @@ class Lite:
     def __init__(self, shape, dtype="float32", grid=None):
         self.tensors, self.operators = [], []
         self.x = self.tensor(shape, dtype, grid)
+        self.more_inputs, self.more_outputs, self.names = [], [], {}
 
     def tensor(self, shape, dtype, grid=None, data=b""):
         self.tensors.append((shape, dtype, grid, data))
@@ -187,6 +188,8 @@ class Lite:
                 fields["Quantization"] = table(
                     "QuantizationParameters", Scale=scale, ZeroPoint=zero
                 )
+            if index in self.names:
+                fields["Name"] = b.CreateString(self.names[index])
             tensors.append(table("Tensor", Buffer=index, **fields))
         for index, (kind, inputs, outputs, options, settings) in enumerate(self.operators):
             code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
@@ -199,7 +202,10 @@ class Lite:
             elif settings:
                 fields["CustomOptions"] = b.CreateByteVector(bytes(flexbuffers.Dumps(settings)))
             operators.append(table("Operator", OpcodeIndex=index, **fields))
-        ends = {"Inputs": numbers([self.x]), "Outputs": numbers(self.operators[-1][2])}
+        ends = {
+            "Inputs": numbers([self.x, *self.more_inputs]),
+            "Outputs": numbers([*self.operators[-1][2], *self.more_outputs]),
+        }
         graph = table("SubGraph", Tensors=tables(tensors), Operators=tables(operators), **ends)
         lists = {"OperatorCodes": codes, "Subgraphs": [graph], "Buffers": buffers}
         model = table("Model", Version=3, **{name: tables(each) for name, each in lists.items()})

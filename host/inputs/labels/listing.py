@@ -11,9 +11,10 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from host.errors import XnoriteError
-from host.inputs import sheet
-from host.inputs.samples import Samples, open_array
-from host.inputs.sheet import Row
+from host.inputs.arrays import open_array
+from host.inputs.labels import sheet
+from host.inputs.labels.sheet import Row
+from host.inputs.samples import Samples
 
 _HEADING = re.compile(
     r"((true|class|display|category|ground)[ _-]?)?"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from host.errors import XnoriteError
-from host.inputs.listing import Listing, read_listing, whole_number
+from host.inputs.labels.listing import Listing, read_listing, whole_number
 from host.inputs.samples import Samples
 
 

@@ -1,0 +1,1 @@
+"""Private: reads a model's raw output as what the task asked for."""

@@ -1,0 +1,22 @@
+"""The public names of `host`, under the name of the distribution."""
+
+import sys
+
+from host import (
+    Device,
+    Model,
+    Result,
+    XnoriteError,
+    blueoil,
+    demo,
+    load,
+    open_device,
+    training,
+    winograd,
+)
+
+__all__ = ["Device", "Model", "Result", "XnoriteError", "load", "open_device"]
+
+# As `os` does for `os.path`, so that `import xnorite.training` works although this is no package.
+for _module in (blueoil, demo, training, winograd):
+    sys.modules[_module.__name__.replace("host", __name__, 1)] = _module
