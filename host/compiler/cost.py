@@ -59,7 +59,7 @@ class Timeline:
 
     def cycles_for(self, commands: Sequence[isa.Command]) -> float:
         """How much later the last store would end if `commands` came next."""
-        trial = _detached(self)
+        trial: Timeline = _detached(self)
         trial._bus = _detached(self._bus)
         for command in commands:
             trial._play(command)

@@ -32,7 +32,7 @@ class EmitState:
 
     def fork(self, layouts: Iterable[TensorLayout]) -> EmitState:
         """A copy in this state, on which to try out commands that touch only `layouts`."""
-        twin = copy.copy(self)
+        twin: EmitState = copy.copy(self)
         twin._maps = {layout: self._maps[layout] for layout in layouts if layout in self._maps}
         replaced = {id(self.builder): self.builder.sequel(), id(self.places): self.places}
         return copy.deepcopy(twin, replaced)
