@@ -38,16 +38,17 @@ def read_graph(path: str | os.PathLike[str]) -> Graph:
     """Raises one `XnoriteError` that lists all that is wrong with the file."""
     with _blaming(path):
         package, data = _contents(Path(path))
-        return _reader(package).read(data)
+        return _reader(package).read(data, Path(path))
 
 
 def read_onnx(path: str | os.PathLike[str]) -> ModelProto:
-    """For tools that write the model back."""
+    """For tools that write the model back. Any external data is moved inside it."""
     with _blaming(path):
         package, data = _contents(Path(path))
         if package != "qonnx":
             raise XnoriteError("not a QONNX model (.onnx or .onnx.gz)")
-        return _reader(package).parse(data)
+        model, _ = _reader(package).parse(data, Path(path))
+        return model
 
 
 def onnx_graph(model: ModelProto, path: str | os.PathLike[str] = "the model") -> Graph:

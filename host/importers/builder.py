@@ -11,7 +11,7 @@ import numpy as np
 
 from host.importers import limits, rearrange
 from host.importers.problems import Unsupported, printable, require
-from host.importers.variable import Variable
+from host.importers.variable import Array, Variable
 from host.ir import graph as g
 
 
@@ -42,6 +42,10 @@ class Builder:
         self.inputs: list[g.Input] = []
         self.shapes: dict[str, g.Shape] = {}
         self.makers: dict[str, g.Node] = {}
+        self.patches: dict[str, Variable] = {}
+        """The tensors that hold the windows of a map, each as the model sees it."""
+        self.sums: dict[int, tuple[Array, str, Array, Array]] = {}
+        """Each sum or difference of constants, by its `id`, with its operator and operands."""
         self._rearranged: dict[tuple[Any, ...], str] = {}
         """So that branches share the steps that they have in common."""
 
@@ -71,6 +75,17 @@ class Builder:
         result = map_shape((1, *split), channel_axis)
         tensor = self.add(g.Permute, [source.tensor], result, split=split, axes=axes, shape=result)
         return self.from_map(tensor, (1, *split), channel_axis).reshape((1, *shape), self.budget)
+
+    def start_packed(self, source: g.Input, shape: g.Shape) -> Variable:
+        """The bits of an input whose last axis holds words of packed channels."""
+        self.inputs.append(source)
+        self.shapes[source.tensor] = shape
+        bits = (1, *shape[:-1], shape[-1] * g.WORD_BITS)
+        result = map_shape(bits, len(shape))
+        tensor = self.add(
+            g.Unpack, [source.tensor], result, split=result, axes=(0, 1, 2), shape=result
+        )
+        return self.from_map(tensor, bits, len(shape))
 
     def axis(self, axis: int, rank: int) -> int:
         """An axis that an operator works along, counted from the front."""

@@ -7,7 +7,7 @@ import numpy as np
 from host.importers import elementwise as e
 from host.importers import shaping
 from host.importers.builder import Builder
-from host.importers.translate import Handler
+from host.importers.source import Handler
 from host.importers.variable import Value, Variable, integers
 from host.ir import graph as g
 from host.ir.functions import FUNCTIONS

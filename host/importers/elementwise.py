@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from host.importers import shaping
+from host.importers import idioms, shaping
 from host.importers.builder import Builder, map_shape
 from host.importers.problems import Unsupported, require
 from host.importers.variable import Array, Value, Variable, compact, constant
@@ -16,6 +16,8 @@ from host.ir import evaluate
 from host.ir import graph as g
 
 _NEUTRAL = {"add": 0, "mul": 1, "div": 1}
+SELU = (1.6732632, 1.050701)
+"""Its usual alpha and gamma."""
 
 
 def apply(b: Builder, kind: type[g.Elementwise], x: Value, **fields: Any) -> Value:
@@ -110,7 +112,7 @@ def _fold(b: Builder, operator: str, x: Array, y: Array) -> Array:
     if operator == "div" and x.dtype.kind == y.dtype.kind == "i":
         require(y.all(), "it divides by zero")
         return np.asarray(np.sign(x) * np.sign(y) * (abs(x) // abs(y)))
-    return np.asarray(evaluate.OPERATORS[operator](x, y))
+    return idioms.combine_constants(b, operator, x, y)
 
 
 def _with_constant(b: Builder, operator: str, x: Variable, y: Array) -> Value:
@@ -130,22 +132,9 @@ def _with_constant(b: Builder, operator: str, x: Variable, y: Array) -> Value:
     return apply(b, g.Arithmetic, x, operator=operator, constant=y)
 
 
-def _factor(b: Builder, plain: str, scaled: str) -> Array | None:
-    """The constant that one tensor is multiplied by to make the other, if it is made so."""
-    node = b.makers[scaled]
-    if isinstance(node, g.Arithmetic) and (node.operator, node.inputs) == ("mul", (plain,)):
-        return node.constant
-    return None
-
-
 def _combine(b: Builder, operator: str, x: Variable, y: Variable) -> Variable:
-    if x.whole and y.whole and x.arranged_like(y):
-        for plain, scaled in ((x, y), (y, x)):
-            slope = _factor(b, plain.tensor, scaled.tensor) if operator == "max" else None
-            if slope is not None and (slope <= 1).all():  # TensorFlow 1's leaky ReLU.
-                leaky = b.add(g.LeakyRelu, [plain.tensor], b.shapes[plain.tensor], slope=slope)
-                return replace(x, tensor=leaky)
-        tensor = b.add(g.Combine, [x.tensor, y.tensor], b.shapes[x.tensor], operator=operator)
+    if x.whole and y.whole and x.arranged_like(y) and b.shapes[x.tensor] == b.shapes[y.tensor]:
+        tensor = idioms.combine(b, operator, x.tensor, y.tensor, b.shapes[x.tensor])
         return replace(x, tensor=tensor)
     shape = shaping.common_shape(x.shape, y.shape) or (1,)
     # A map broadcasts as the tensor does only if its lines come from a single axis.
@@ -156,8 +145,8 @@ def _combine(b: Builder, operator: str, x: Variable, y: Variable) -> Variable:
     ]
     views = [view for view in both if isinstance(view, Variable)]
     axis = b.channel_axis(max(views, key=lambda view: view.size))
-    inputs = [b.to_map(view, axis) for view in views]
-    tensor = b.add(g.Combine, inputs, map_shape(shape, axis), operator=operator)
+    left, right = (b.to_map(view, axis) for view in views)
+    tensor = idioms.combine(b, operator, left, right, map_shape(shape, axis))
     return b.from_map(tensor, shape, axis)
 
 
@@ -165,8 +154,9 @@ def cast(b: Builder, x: Value, dtype: str) -> Value:
     if not isinstance(x, Variable):
         b.budget.spend(x.shape)
         return x.astype(dtype)
-    indices = isinstance(b.makers[x.tensor], g.TopK) and dtype in ("int32", "int64")
-    if dtype not in ("float32", "float64") and not indices:
+    if dtype in ("int32", "int64"):
+        return x if isinstance(b.makers[x.tensor], g.TopK) else rounded(b, x, "down")
+    if dtype not in ("float32", "float64"):
         raise Unsupported(f"a cast of computed values to {dtype} is not supported")
     return x
 
@@ -200,6 +190,10 @@ def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
     return apply(b, g.LeakyRelu, x, slope=slopes)
 
 
+def selu(b: Builder, x: Value, alpha: float = SELU[0], gamma: float = SELU[1]) -> Value:
+    return binary(b, "mul", function(b, x, "elu", alpha), gamma)
+
+
 def hard_sigmoid(b: Builder, x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
     return clip(b, chain(b, x, ("mul", slope), ("add", offset)), 0, 1)
 
@@ -215,6 +209,11 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     if exponent.item() == 0.5:
         return function(b, x, "sqrt")
     return x if exponent.item() == 1 else function(b, x, "power", exponent.item())
+
+
+def signs_of_bits(b: Builder, bits: Value) -> Value:
+    """A set bit is -1, and a clear one +1."""
+    return apply(b, g.Sign, binary(b, "mul", bits, -1), at_zero=1)
 
 
 def exceeds(b: Builder, x: Value, y: Value, *, or_equal: bool) -> Value:

@@ -1,4 +1,4 @@
-"""Operations that make a tensor longer: concatenation, padding and resampling."""
+"""Operations that make a tensor longer: concatenation and padding."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from host.importers import elementwise, shaping
 from host.importers.builder import Builder, map_shape
 from host.importers.limits import check_shape
 from host.importers.problems import require
-from host.importers.variable import Array, Value, Variable, compact, resized
+from host.importers.variable import Value, Variable, compact, resized
 from host.ir import graph as g
 
 
@@ -107,16 +107,3 @@ def _pad_map(
     tensor = b.add(g.Pad, [source], padded, padding=padding, value=float(value))
     rest = [(0, 0) if axis in spatial else both for axis, both in enumerate(amounts)]
     return b.from_map(tensor, shape, channel_axis), rest
-
-
-def resample(b: Builder, x: Value, positions: Array, axis: int) -> Value:
-    """Reads an axis at the given positions, linearly between whole ones and clamped at the ends."""
-    require(np.isfinite(positions).all(), "its scale is zero, infinite or NaN")
-    positions = np.clip(positions, 0, x.shape[axis] - 1)
-    below, above = np.floor(positions), np.ceil(positions)
-    lower = shaping.take(b, x, below.astype(np.int32), axis)
-    if np.array_equal(below, above):
-        return lower
-    upper = shaping.take(b, x, above.astype(np.int32), axis)
-    share = shaping.along((positions - below).astype(np.float32), axis, x.ndim)
-    return elementwise.chain(b, upper, ("sub", lower), ("mul", share), ("add", lower))

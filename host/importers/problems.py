@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 _NAME_LENGTH = 120
+
+ATTENTION = (
+    "attention, and any other matrix product of two computed tensors, is not supported; export a "
+    "convolutional model, or only the layers before the attention"
+)
+EMBEDDINGS = (
+    "embeddings are not supported; export the layers after the embedding, and give them its "
+    "vectors as the input"
+)
 
 
 class Unsupported(Exception):
@@ -22,6 +31,15 @@ def require(condition: object, problem: str) -> None:
     """For what the format itself demands."""
     if not condition:
         raise ValueError(problem)
+
+
+def refusing(advice: str) -> Callable[..., None]:
+    """A handler for an operator that will not be supported."""
+
+    def handler(*_: object) -> None:
+        raise Unsupported(advice)
+
+    return handler
 
 
 def choose(what: str, key: Any, choices: Mapping[Any, T]) -> T:

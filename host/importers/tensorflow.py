@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from host.importers import common, elementwise, joining, layers, limits, shaping
+from host.importers import common, elementwise, joining, layers, limits, resampling, shaping
 from host.importers.builder import Builder
 from host.importers.problems import Unsupported, require
-from host.importers.translate import Handler
+from host.importers.source import Handler
 from host.importers.variable import Array, Value, Variable, constant, integers, scalar
 
 SLICE_MASKS: tuple[str, ...] = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -61,8 +61,10 @@ def resize(
         scale = np.float32(x.shape[axis] - corners) / np.float32(length - corners)
         offset = np.float32(0.5 * half_pixel)
         positions = (np.arange(length, dtype=np.float32) + offset) * scale
-        positions = positions - offset if linear else np.floor(positions + 0.5 * align_corners)
-        x = joining.resample(b, x, positions, axis)
+        if linear:
+            x = resampling.interpolate(b, x, positions - offset, axis, resampling.LINEAR)
+        else:
+            x = resampling.nearest(b, x, np.floor(positions + 0.5 * align_corners), axis)
     return x
 
 
@@ -97,6 +99,7 @@ def _rsqrt(b: Builder, _: Any, x: Value) -> Value:
 
 HANDLERS: dict[str, Handler] = {
     **common.named("Abs Ceil Exp Floor Log Neg Pow Relu Round Sign Sqrt Tanh Greater Less Tile"),
+    **common.named("Cos Elu Sin"),
     "Maximum": common.operator("max"),
     "Minimum": common.operator("min"),
     "GreaterEqual": common.HANDLERS["GreaterOrEqual"],

@@ -3,62 +3,21 @@
 from __future__ import annotations
 
 import inspect
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from host.errors import XnoriteError
-from host.importers import limits
+from host.importers import elementwise, limits
 from host.importers.builder import Builder, edge_layer
 from host.importers.problems import MALFORMED, Unsupported, printable, require
+from host.importers.source import Input, Operator, Source, needed_in_order
 from host.importers.variable import Value, Variable
 from host.ir import graph as g
 
-Handler = Callable[..., Any]
-"""(builder, attributes, *inputs) to a value, or to a tuple with None for outputs that we lack."""
-
 _LISTED_PROBLEMS = 100
 _LISTED_LAYERS = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Operator:
-    name: str
-    kind: str
-    inputs: tuple[str | None, ...]
-    """None stands for an optional input that is left out."""
-    outputs: tuple[str, ...]
-    handler: Handler | None
-    """None if the kind is unknown."""
-    attributes: Any
-
-
-@dataclass(frozen=True)
-class Input:
-    tensor: str
-    shape: tuple[int | None, ...]
-    """With the batch axis. None is a length that the file leaves open."""
-    dtype: str
-    quantisation: tuple[float, int] | None = None
-
-
-@dataclass(frozen=True)
-class Source:
-    """A model as its file lists it."""
-
-    operators: Sequence[Operator]
-    inputs: Sequence[Input]
-    outputs: dict[str, str]
-    """The dtype of each."""
-    channels_first: bool
-    names: Mapping[str, str] = field(default_factory=dict)
-    """What users call an input or an output, where that is not the tensor's own name."""
-
-    def name(self, tensor: str) -> str:
-        return self.names.get(tensor, tensor)
 
 
 @dataclass
@@ -87,7 +46,7 @@ class _Report:
 def translate(source: Source, file_bytes: int) -> g.Graph:
     connections = sum(len(op.inputs) + len(op.outputs) for op in source.operators)
     limits.check_count(connections, limits.CONNECTIONS, "connections")
-    operators = _needed_in_order(source)
+    operators = needed_in_order(source)
     read = {*source.outputs, *(tensor for op in operators for tensor in op.inputs)}
     names = [source.name(each.tensor) for each in source.inputs]
     require(len(set(names)) == len(names), "two of its inputs have the same name")
@@ -120,7 +79,7 @@ def _best_translation(
         else:
             graphs.append(graph)
             entries = zip(graph.inputs, graph.entries)
-            doubtful = [each.name for each, entry in entries if _rearranges(graph, entry.output)]
+            doubtful = [each.name for each, entry in entries if _lies_badly(graph, entry.output)]
             if not doubtful:
                 return graph
         with_a_choice = [name for name in doubtful if len(untried[name]) > 1]
@@ -130,13 +89,15 @@ def _best_translation(
             del untried[name][0]
     if not graphs:
         raise XnoriteError(errors[0])
-    return min(graphs, key=lambda graph: sum(isinstance(n, g.Gather) for n in graph.nodes))
+    return min(graphs, key=_awkwardness)
 
 
 def _channel_axes(source: Input, channels_first: bool) -> list[int | None]:
     """The likeliest first."""
     shape = _shape(source)
     last = len(shape) - 1
+    if source.bit_packed:
+        return [last]
     axes = [1, last] if channels_first else [last, 1]
     axes = sorted(dict.fromkeys(axes), key=lambda axis: shape[axis] > 4)
     return [None, *axes] if len(shape) == 3 and shape[axes[0]] > 4 else [*axes]
@@ -147,52 +108,25 @@ def _shape(source: Input) -> g.Shape:
     return (1, *(n or 1 for n in source.shape[1:] or (1,)))
 
 
-def _rearranges(graph: g.Graph, tensor: str) -> bool:
+def _lies_badly(graph: g.Graph, tensor: str) -> bool:
+    """Whether an input is rearranged, or treated by pixel, before any layer mixes its values."""
     unmoved = {tensor}
     for node in graph.nodes:
         if unmoved.intersection(node.inputs):
-            if isinstance(node, (g.Gather, g.SpaceToDepth, g.DepthToSpace)):
+            if isinstance(node, (g.Gather, g.SpaceToDepth, g.DepthToSpace)) or _by_pixel(node):
                 return True
-            if isinstance(node, g.Elementwise) and node.per_channel:
+            if not isinstance(node, (g.Conv, g.Pool)):
                 unmoved.add(node.output)
     return False
 
 
-def _needed_in_order(source: Source) -> list[Operator]:
-    """The operators that the outputs depend on, each after its inputs, and with unique names."""
-    require(source.inputs, "it has no input")
-    require(source.outputs, "it has no output")
-    given = {each.tensor for each in source.inputs}
-    makers: dict[str, Operator] = {}
-    for op in source.operators:
-        for tensor in filter(None, op.outputs):
-            require(tensor not in makers and tensor not in given, f"'{tensor}' is made twice")
-            makers[tensor] = op
+def _by_pixel(node: g.Node) -> bool:
+    return isinstance(node, g.Elementwise) and not node.per_channel
 
-    done: dict[Operator, None] = {}
-    path: dict[Operator | None, Iterator[str | None]] = {None: iter(source.outputs)}
-    while path:
-        reader = next(reversed(path))
-        for tensor in path[reader]:
-            if tensor is None or tensor in given:
-                continue
-            require(tensor in makers, f"nothing makes the tensor '{tensor}'")
-            require(makers[tensor] not in path, f"it has a cycle through '{tensor}'")
-            if makers[tensor] not in done:
-                path[makers[tensor]] = iter(makers[tensor].inputs)
-                break
-        else:
-            path.popitem()
-            if reader is not None:
-                done[reader] = None
 
-    uses: Counter[str] = Counter()
-    named = []
-    for op in done:
-        name = printable(op.name or op.kind)
-        uses[name] += 1
-        named.append(replace(op, name=name if uses[name] == 1 else f"{name}#{uses[name]}"))
-    return named
+def _awkwardness(graph: g.Graph) -> tuple[int, int]:
+    gathers = sum(isinstance(node, g.Gather) for node in graph.nodes)
+    return gathers, sum(map(_by_pixel, graph.nodes))
 
 
 class _Translation:
@@ -227,8 +161,11 @@ class _Translation:
 
     def _start(self, source: Input, channel_axis: int | None) -> None:
         name, count = self._source.name(source.tensor), len(self._source.inputs)
-        if source.dtype not in ("float32", "int8", "uint8"):
-            self._report.add(f"an input of type {source.dtype} is not supported")
+        if source.dtype not in ("float32", "int8", "uint8") and not source.bit_packed:
+            self._report.add(
+                f"an input of type {source.dtype} is not supported; export the model with a "
+                "float32 input, and without any embedding at its start"
+            )
         if len(source.shape) < 2 or not all(source.shape[1:]):
             which = f" '{name}'" * (count > 1)
             shape = ", ".join("?" if n is None else str(n) for n in source.shape)
@@ -241,10 +178,14 @@ class _Translation:
         self._builder.layer = edge_layer("input", name, count)
         # Every other tensor's name has a colon, so this one cannot clash.
         tensor = "input" if count == 1 else f"input {len(self._builder.inputs)}"
-        described = g.Input(name, tensor, source.dtype, source.quantisation)
-        self._values[source.tensor] = self._builder.start(
-            described, _shape(source)[1:], channel_axis
-        )
+        described = g.Input(name, tensor, source.dtype, source.quantisation, source.stated_range)
+        shape = _shape(source)[1:]
+        if source.bit_packed:
+            self._values[source.tensor] = elementwise.signs_of_bits(
+                self._builder, self._builder.start_packed(described, shape)
+            )
+        else:
+            self._values[source.tensor] = self._builder.start(described, shape, channel_axis)
 
     def _translate(self, op: Operator, read: set[str | None]) -> None:
         self._builder.layer = op.name

@@ -23,6 +23,9 @@ _GRID_MAGNITUDES = 256
 
 def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
     """One node, computed in `dtype`. An `Elementwise` takes any array that ends in (H, W, C)."""
+    if isinstance(node, g.Unpack):  # A float32 cannot hold a whole word.
+        words = np.ascontiguousarray(inputs[0], "<i4")
+        inputs = (np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little"),)
     with np.errstate(all="ignore"):
         return _compute(node, *(np.asarray(x, dtype) for x in inputs))
 

@@ -48,6 +48,14 @@ class Permute(Node):
     """An integer dtype occurs only at the output, and its values are whole and in range."""
 
 
+WORD_BITS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Unpack(Permute):
+    """First spreads each int32 along the last axis into its bits, 0 or 1, the lowest first."""
+
+
 @dataclass(frozen=True, eq=False)
 class Conv(Node):
     """A convolution. A dense layer after a flatten is one whose kernel covers the whole map."""
@@ -285,10 +293,12 @@ class Input:
     """As the file gives it."""
     tensor: str
     dtype: str = "float32"
-    """Or int8 or uint8, for a model that takes raw integers."""
+    """Or int8 or uint8, for a model that takes raw integers, or int32 for packed bits."""
     quantisation: tuple[float, int] | None = None
     """The scale and zero point of raw integers, where the model gives them. The nodes already
     apply them; they serve to turn pixels into the model's input."""
+    stated_range: tuple[float, float] | None = None
+    """The least and greatest value of a float input, where the file notes them."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def _check_signature(signature: Signature) -> None:
         _require(specs and len({spec.name for spec in specs}) == len(specs), "a name")
     for spec in signature.inputs:
         shape, axis = spec.shape, spec.channel_axis
-        _require(spec.dtype in ("float32", "int8", "uint8"), "the input's type")
+        _require(spec.dtype in ("float32", "int8", "uint8", "int32"), "the input's type")
         _require(axis is None or 0 <= axis < len(shape), "the input's channel axis")
         for values in (spec.mean, spec.std):
             _require(len(values) in (1, 1 if axis is None else shape[axis]), "the mean or the std")

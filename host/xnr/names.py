@@ -48,6 +48,7 @@ TYPES = (
         "rows num_pe feature_words weight_words tap_words partial_pixels clock_mhz",
     ),
     stored("graph.Layout", graph.Permute, f"{_NODE} split axes shape dtype"),
+    stored("graph.Unpack", graph.Unpack, f"{_NODE} split axes shape dtype"),
     stored("graph.Conv", graph.Conv, f"{_NODE} weights bias {_WINDOW} dense macs"),
     stored("graph.Arithmetic", graph.Arithmetic, f"{_NODE} operator constant"),
     stored("graph.BatchNorm", graph.BatchNorm, f"{_NODE} gamma beta mean variance epsilon"),

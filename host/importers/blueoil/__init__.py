@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -12,7 +13,8 @@ from host.importers.blueoil import operators, quantisers
 from host.importers.blueoil.attributes import Attributes
 from host.importers.blueoil.schema import GraphDef
 from host.importers.problems import printable
-from host.importers.translate import Handler, Input, Operator, Source, translate
+from host.importers.source import Handler, Input, Operator, Source
+from host.importers.translate import translate
 from host.ir.graph import Graph
 
 HANDLERS: dict[str, Handler] = {**operators.HANDLERS, **quantisers.HANDLERS}
@@ -20,7 +22,7 @@ _OUTPUT = "output"
 _NEVER_OUTPUTS = ("Const", "Placeholder", "NoOp", "Assert")
 
 
-def read(data: bytes) -> Graph:
+def read(data: bytes, _: Path) -> Graph:
     try:
         graph = GraphDef.FromString(data)
     except DecodeError:

@@ -5,13 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from host.importers import common, elementwise, joining, layers, shaping, tensorflow, transposed
+from host.importers import (
+    common,
+    elementwise,
+    joining,
+    layers,
+    shaping,
+    tables,
+    tensorflow,
+    transposed,
+)
 from host.importers.blueoil.attributes import Attributes
 from host.importers.builder import Builder
 from host.importers.layers import Window
 from host.importers.problems import Unsupported, choose, require
+from host.importers.source import Handler
 from host.importers.tensorflow import integer
-from host.importers.translate import Handler
 from host.importers.variable import Value, constant, integers
 from host.ir.graph import Pair, Shape
 
@@ -118,6 +127,12 @@ def _strided_slice(
     return tensorflow.strided_slice(b, x, begin, end, strides, masks)
 
 
+def _gather(b: Builder, a: Attributes, x: Value, indices: Value, axis: Value) -> Value:
+    if a.integer("batch_dims", 0):
+        raise Unsupported("batch axes are not supported")
+    return tables.gather(b, x, indices, integer(axis, "axis"))
+
+
 def _mirror_pad(b: Builder, a: Attributes, x: Value, paddings: Value) -> Value:
     mode = choose("the mode", a.text("mode"), {"REFLECT": "reflect", "SYMMETRIC": "symmetric"})
     return tensorflow.pad(b, x, paddings, mode)
@@ -125,7 +140,7 @@ def _mirror_pad(b: Builder, a: Attributes, x: Value, paddings: Value) -> Value:
 
 HANDLERS: dict[str, Handler] = {
     **tensorflow.HANDLERS,
-    **common.named("Sigmoid Reciprocal"),
+    **common.named("Atan Erf Reciprocal Sigmoid Softplus Softsign"),
     **dict.fromkeys(
         ("Identity", "StopGradient", "PlaceholderWithDefault"), common.HANDLERS["Identity"]
     ),
@@ -138,6 +153,8 @@ HANDLERS: dict[str, Handler] = {
     "Sub": common.operator("sub"),
     "Mul": common.operator("mul"),
     "RealDiv": common.operator("div"),
+    "Selu": lambda b, _, x: elementwise.selu(b, x),
+    "GatherV2": _gather,
     "BiasAdd": _bias_add,
     "ClipByValue": lambda b, _, x, low, high: elementwise.chain(b, x, ("min", high), ("max", low)),
     "LeakyRelu": lambda b, a, x: elementwise.leaky_relu(b, x, a.number("alpha", 0.2)),

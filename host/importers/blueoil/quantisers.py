@@ -9,7 +9,7 @@ from host.importers.blueoil.attributes import Attributes
 from host.importers.builder import Builder
 from host.importers.elementwise import chain, clip, rounded
 from host.importers.problems import require
-from host.importers.translate import Handler
+from host.importers.source import Handler
 from host.importers.variable import Value, constant, scalar
 from host.ir import graph as g
 

@@ -7,6 +7,7 @@ operator and its place in the file, as model viewers show it.
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,15 @@ from host.importers import limits
 from host.importers.larq import binary, builtin
 from host.importers.larq.tensors import Call, Tensor, load_constant, vector
 from host.importers.problems import MALFORMED, printable, require
-from host.importers.translate import Handler, Input, Operator, Source, translate
+from host.importers.source import Handler, Input, Operator, Source
+from host.importers.translate import translate
 from host.importers.variable import Array
 from host.ir.graph import Graph
 
 _OPERATOR_KINDS = 1024
 
 
-def read(data: bytes) -> Graph:
+def read(data: bytes, _: Path) -> Graph:
     if data[4:8] != b"TFL3":
         raise XnoriteError("not a TensorFlow Lite model")
     try:
@@ -54,7 +56,7 @@ class _File:
 
     def source(self) -> Source:
         operators = [self._operator(i) for i in range(self._graph.OperatorsLength())]
-        inputs = [self._input(i) for i in self._indices(self._graph.InputsAsNumpy())]
+        inputs = [self._input(i, operators) for i in self._indices(self._graph.InputsAsNumpy())]
         computed = {name for op in operators for name in op.outputs} | {i.tensor for i in inputs}
         for index, tensor in enumerate(self._tensors):
             if (name := _name(index)) not in computed:
@@ -86,7 +88,7 @@ class _File:
             name = printable(kind.CustomCode())
             return name, binary.HANDLERS.get(name)
         name = BUILTIN_OPCODE2NAME.get(code, f"operator {code}")
-        return name, builtin.HANDLERS.get(name)
+        return name, builtin.HANDLERS.get(name) or builtin.REFUSED.get(name)
 
     def _operator(self, index: int) -> Operator:
         table = self._graph.Operators(index)
@@ -101,7 +103,7 @@ class _File:
         names = tuple(None if i < 0 else _name(i) for i in inputs)
         return Operator(f"{kind}_{index}", kind, names, tuple(map(_name, outputs)), handler, call)
 
-    def _input(self, index: int) -> Input:
+    def _input(self, index: int, operators: list[Operator]) -> Input:
         tensor = self._tensors[index]
         shape: list[int | None] = list(tensor.shape)
         # A length that is left open is stored as 1, and marked in the signature.
@@ -109,7 +111,9 @@ class _File:
         for axis in np.flatnonzero(signature[: len(shape)] < 0):
             shape[axis] = None
         if not tensor.quantised:
-            return Input(_name(index), tuple(shape), tensor.dtype)
+            readers = (op.kind for op in operators if _name(index) in op.inputs)
+            packed = tensor.dtype == "int32" and not binary.HANDLERS.keys().isdisjoint(readers)
+            return Input(_name(index), tuple(shape), tensor.dtype, bit_packed=packed)
         scale, zero = tensor.grid()
         return Input(_name(index), tuple(shape), tensor.dtype, (scale.item(), zero.item()))
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import numpy as np
 from flatbuffers import flexbuffers
 
-from host.importers import elementwise, layers, tensorflow
+from host.importers import elementwise, layers, shaping, tensorflow
 from host.importers.builder import Builder
 from host.importers.elementwise import chain
 from host.importers.larq.builtin import activate, padded
 from host.importers.larq.tensors import Call, vector
 from host.importers.layers import Window
 from host.importers.problems import Unsupported, choose, require
-from host.importers.translate import Handler
+from host.importers.source import Handler
 from host.importers.variable import Array, Value, constant
 from host.ir import graph as g
 
-_WORD_BITS = 32
 _OPTION_BYTES = 4096
 
 
@@ -46,6 +45,7 @@ def _quantize(b: Builder, call: Call, x: Value) -> Value:
 def _dequantize(b: Builder, call: Call, x: Value) -> Value:
     _require_packed(call)
     result = call.outputs[0]
+    x = _without_spare_bits(b, x, result.shape[-1])
     require(result.shape[-1:] == x.shape[-1:], f"it unpacks {x.shape} to {result.shape}")
     if result.dtype == "bool":
         return elementwise.relu(b, x)
@@ -54,6 +54,12 @@ def _dequantize(b: Builder, call: Call, x: Value) -> Value:
 
 def _require_packed(call: Call) -> None:
     require(call.input(0).dtype == "int32", "its input is not bit-packed")
+
+
+def _without_spare_bits(b: Builder, x: Value, channels: int) -> Value:
+    """A model's packed input does not say how many bits of its last word are channels."""
+    whole_words = channels + -channels % g.WORD_BITS
+    return shaping.cut(b, x, slice(channels), -1) if x.shape[-1] == whole_words else x
 
 
 def _max_pool(b: Builder, call: Call, x: Value) -> Value:
@@ -70,8 +76,8 @@ def _unpack(b: Builder, weights: Value, channels: int) -> tuple[Array, int]:
     """The OHWI weights, and the number of groups."""
     words = tensorflow.kernel(weights)
     require(words.dtype == np.int32 and words.size, "its weights are not bit-packed")
-    groups, spare = divmod(-(-channels // _WORD_BITS), words.shape[3])
-    fits = not spare and (groups == 1 or channels % (groups * _WORD_BITS) == 0)
+    groups, spare = divmod(-(-channels // g.WORD_BITS), words.shape[3])
+    fits = not spare and (groups == 1 or channels % (groups * g.WORD_BITS) == 0)
     require(fits, f"its weights {words.shape} do not fit {channels} channels")
     b.budget.spend((*words.shape[:3], channels // groups))
     as_bytes = np.ascontiguousarray(words).view(np.uint8)
@@ -100,6 +106,7 @@ def _conv(
     )
     down, across = _options(call, "stride_height", "stride_width")
     tall, wide = _options(call, "dilation_height_factor", "dilation_width_factor")
+    x = _without_spare_bits(b, x, channels)
     require(x.shape[-1:] == (channels,), f"it takes {channels} channels, not {x.shape}")
     require(pad_value in (0, 1), f"it pads with {pad_value}")
     kernel, groups = _unpack(b, weights, channels)

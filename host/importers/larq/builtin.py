@@ -13,13 +13,22 @@ from typing import Any
 import numpy as np
 import tflite
 
-from host.importers import common, elementwise, joining, layers, shaping, tensorflow, transposed
+from host.importers import (
+    common,
+    elementwise,
+    joining,
+    layers,
+    shaping,
+    tables,
+    tensorflow,
+    transposed,
+)
 from host.importers.builder import Builder
 from host.importers.larq.tensors import Call, Tensor, vector
 from host.importers.layers import Window
-from host.importers.problems import Unsupported, choose, require
+from host.importers.problems import ATTENTION, EMBEDDINGS, Unsupported, choose, refusing, require
+from host.importers.source import Handler
 from host.importers.tensorflow import integer
-from host.importers.translate import Handler
 from host.importers.variable import Value, Variable, constant, integers
 from host.ir.graph import Shape, TopK
 
@@ -43,16 +52,20 @@ def padded(window: Window, shape: Shape, padding: int) -> Window:
     return choose("the padding", padding, windows)
 
 
-def _refuse_hybrid(call: Call) -> None:
-    if call.input(1).quantised and not call.input(0).quantised:
-        raise Unsupported("dynamic-range quantisation is not supported; convert without it")
+def _refuse_hybrid(weights: Tensor, x: Tensor) -> None:
+    """TensorFlow Lite would quantise `x` on the fly, which plain float arithmetic cannot match."""
+    if weights.quantised and not x.quantised:
+        raise Unsupported(
+            "dynamic-range quantisation is not supported; convert without it, or with a "
+            "representative dataset for full integer quantisation"
+        )
 
 
 def _conv(kind: Any) -> Handler:
     def handler(
         b: Builder, call: Call, x: Value, weights: Value, bias: Value | None = None
     ) -> Value:
-        _refuse_hybrid(call)
+        _refuse_hybrid(call.input(1), call.input(0))
         o, kernel = call.options(kind), tensorflow.kernel(weights)
         if kind is tflite.DepthwiseConv2DOptions:
             kernel = kernel.transpose(3, 1, 2, 0)
@@ -67,6 +80,7 @@ def _conv(kind: Any) -> Handler:
 def _conv_transpose(
     b: Builder, call: Call, shape: Value, weights: Value, x: Value, bias: Value | None = None
 ) -> Value:
+    _refuse_hybrid(call.input(1), call.input(2))
     o, kernel = call.options(tflite.TransposeConvOptions), tensorflow.kernel(weights)
     _, height, width, _ = integers(shape, "output shape")
     window = Window(kernel.shape[1:3], (o.StrideH(), o.StrideW()))
@@ -78,7 +92,7 @@ def _conv_transpose(
 def _fully_connected(
     b: Builder, call: Call, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
-    _refuse_hybrid(call)
+    _refuse_hybrid(call.input(1), call.input(0))
     o, matrix = call.options(tflite.FullyConnectedOptions), constant(weights, "weights")
     if o.WeightsFormat():
         raise Unsupported("shuffled weights are not supported")
@@ -158,6 +172,18 @@ def _mirror_pad(b: Builder, call: Call, x: Value, paddings: Value) -> Value:
     return tensorflow.pad(b, x, paddings, mode)
 
 
+def _gelu(b: Builder, call: Call, x: Value) -> Value:
+    approximate = call.options(tflite.GeluOptions).Approximate()
+    return elementwise.function(b, x, "gelu_tanh" if approximate else "gelu")
+
+
+def _gather(b: Builder, call: Call, x: Value, indices: Value) -> Value:
+    o = call.options(tflite.GatherOptions)
+    if o.BatchDims():
+        raise Unsupported("batch axes are not supported")
+    return tables.gather(b, x, indices, o.Axis())
+
+
 def _lite_name(name: str) -> str:
     """ExpandDims is EXPAND_DIMS."""
     return "PADV2" if name == "PadV2" else re.sub("(?<=.)([A-Z])", r"_\1", name).upper()
@@ -177,6 +203,8 @@ _ON_REAL_VALUES: dict[str, Handler] = {
     "DIV": _arithmetic("div", tflite.DivOptions),
     "LOGISTIC": common.HANDLERS["Sigmoid"],
     "HARD_SWISH": common.HANDLERS["HardSwish"],
+    "GELU": _gelu,
+    "GATHER": _gather,
     "PRELU": common.HANDLERS["PRelu"],
     "QUANTIZE": common.HANDLERS["Identity"],
     "DEQUANTIZE": lambda b, _, x: elementwise.cast(b, x, "float32"),
@@ -221,7 +249,7 @@ def _with_quantisation(name: str, handler: Handler) -> Handler:
             return tensor.to_real(b, value)
         if isinstance(value, Variable) and "int" in tensor.dtype:
             pixels = name == "CAST" and tensor.dtype in ("int8", "uint8")
-            if not (pixels or isinstance(b.makers[value.tensor], TopK)):
+            if not (pixels or name == "GATHER" or isinstance(b.makers[value.tensor], TopK)):
                 raise Unsupported(f"a bit-packed or unscaled {tensor.dtype} input is not supported")
         return value
 
@@ -234,4 +262,5 @@ def _with_quantisation(name: str, handler: Handler) -> Handler:
     return quantised
 
 
+REFUSED = {"BATCH_MATMUL": refusing(ATTENTION), "EMBEDDING_LOOKUP": refusing(EMBEDDINGS)}
 HANDLERS = {name: _with_quantisation(name, handler) for name, handler in _ON_REAL_VALUES.items()}

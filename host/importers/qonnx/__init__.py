@@ -1,6 +1,8 @@
-"""QONNX: ONNX with the quantisers of Brevitas and FINN."""
+"""ONNX, and QONNX, which adds the quantisers of Brevitas and FINN."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -8,39 +10,29 @@ from google.protobuf.message import DecodeError
 from host.errors import XnoriteError
 from host.importers import limits
 from host.importers.problems import printable
-from host.importers.qonnx import arithmetic, quantisers, shapes, windows
-from host.importers.qonnx.attributes import Attributes, dtype_name, to_array
-from host.importers.translate import Handler, Input, Operator, Source, translate
+from host.importers.qonnx import domains, external
+from host.importers.qonnx.attributes import Attributes, to_array
+from host.importers.qonnx.element_types import ElementTypes, dtype_name, integer_range
+from host.importers.source import Input, Operator, Source
+from host.importers.translate import translate
 from host.ir.graph import Graph
 
-STANDARD: dict[str, Handler] = {
-    **arithmetic.HANDLERS,
-    **quantisers.STANDARD,
-    **shapes.HANDLERS,
-    **windows.HANDLERS,
-}
-CUSTOM = quantisers.CUSTOM
-_DOMAINS = {
-    "": STANDARD,
-    "ai.onnx": STANDARD,
-    "onnx.brevitas": CUSTOM,
-    "finn.custom_op.general": CUSTOM,
-    "qonnx.custom_op.general": CUSTOM,
-}
+_FINN_RANGES = {"BINARY": (0, 1), "BIPOLAR": (-1, 1), "TERNARY": (-1, 1)}
 
 
-def read(data: bytes) -> Graph:
-    return convert(parse(data), len(data))
+def read(data: bytes, path: Path) -> Graph:
+    return convert(*parse(data, path))
 
 
-def parse(data: bytes) -> onnx.ModelProto:
+def parse(data: bytes, path: Path) -> tuple[onnx.ModelProto, int]:
+    """The model with any external data inside it, and the bytes that were read in all."""
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise XnoriteError("not an ONNX model, or cut short") from None
     if not model.HasField("graph"):
         raise XnoriteError("not an ONNX model: it has no graph")
-    return model
+    return model, len(data) + external.read_into(model, path)
 
 
 def convert(model: onnx.ModelProto, file_bytes: int) -> Graph:
@@ -56,28 +48,43 @@ def convert(model: onnx.ModelProto, file_bytes: int) -> Graph:
         Operator(name, "initializer", (), (name,), to_array, tensor)
         for name, tensor in constants.items()
     ]
-    operators += [_operator(node, opset) for node in graph.node]
-    inputs = [_input(value) for value in graph.input if value.name not in constants]
+    types, ranges = ElementTypes(graph), _stated_ranges(graph)
+    operators += [_operator(node, Attributes(node, opset, types)) for node in graph.node]
+    inputs = [
+        _input(value, ranges.get(value.name))
+        for value in graph.input
+        if value.name not in constants
+    ]
     outputs = {value.name: dtype_name(value.type.tensor_type.elem_type) for value in graph.output}
     return translate(Source(operators, inputs, outputs, channels_first=True), file_bytes)
 
 
-def _operator(node: onnx.NodeProto, opset: int) -> Operator:
-    known = node.domain in _DOMAINS
+def _operator(node: onnx.NodeProto, attributes: Attributes) -> Operator:
+    known = node.domain in domains.DOMAINS
     return Operator(
         name=node.name,
         kind=printable(node.op_type if known else f"{node.domain}.{node.op_type}"),
         inputs=tuple(tensor or None for tensor in node.input),
         outputs=tuple(node.output),
-        handler=_DOMAINS.get(node.domain, {}).get(node.op_type),
-        attributes=Attributes(node, opset),
+        handler=domains.handler(node.domain, node.op_type),
+        attributes=attributes,
     )
 
 
-def _input(value: onnx.ValueInfoProto) -> Input:
+def _stated_ranges(graph: onnx.GraphProto) -> dict[str, tuple[int, int] | None]:
+    """FINN notes the integer type of the values that a float tensor holds."""
+    return {
+        note.tensor_name: _FINN_RANGES.get(entry.value) or integer_range(entry.value.lower())
+        for note in graph.quantization_annotation
+        for entry in note.quant_parameter_tensor_names
+        if entry.key == "finn_datatype"
+    }
+
+
+def _input(value: onnx.ValueInfoProto, stated_range: tuple[int, int] | None) -> Input:
     tensor = value.type.tensor_type
     shape = tuple(
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None
         for axis in tensor.shape.dim
     )
-    return Input(value.name, shape, dtype_name(tensor.elem_type))
+    return Input(value.name, shape, dtype_name(tensor.elem_type), stated_range=stated_range)

@@ -1,8 +1,9 @@
-"""ONNX's elementwise operators, reductions and classifier tails."""
+"""ONNX's arithmetic, logic, reductions and classifier tails."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -11,9 +12,10 @@ from host.importers import common, elementwise, layers, shaping
 from host.importers.builder import Builder
 from host.importers.elementwise import binary
 from host.importers.problems import Unsupported
-from host.importers.qonnx.attributes import Attributes, dtype_name
-from host.importers.translate import Handler
-from host.importers.variable import Value, Variable, constant, scalar
+from host.importers.qonnx.attributes import Attributes
+from host.importers.qonnx.element_types import check_supported, dtype_name
+from host.importers.source import Handler
+from host.importers.variable import Array, Value, Variable, constant, scalar
 
 
 def _arithmetic(operator: str) -> Handler:
@@ -21,7 +23,8 @@ def _arithmetic(operator: str) -> Handler:
         if a.get("axis", None) is not None:
             raise Unsupported("broadcasting along an axis, as before opset 7, is not supported")
         kinds = {"variable" if isinstance(v, Variable) else v.dtype.kind for v in (x, y)}
-        if "variable" in kinds and kinds & {"i", "u"}:
+        divides_integers = operator == "div" and a.input_range()
+        if "variable" in kinds and (kinds & {"i", "u"} or divides_integers):
             raise Unsupported("integer arithmetic on the input is not supported; cast it to float")
         return binary(b, operator, x, y)
 
@@ -32,27 +35,37 @@ def _variadic(operator: str) -> Handler:
     return lambda b, _, x, *others: reduce(lambda x, y: binary(b, operator, x, y), others, x)
 
 
-def _clip(
-    b: Builder, a: Attributes, x: Value, low: Value | None = None, high: Value | None = None
-) -> Value:
-    return elementwise.clip(
-        b,
-        x,
-        a.number("min", -np.inf) if low is None else scalar(low, "minimum"),
-        a.number("max", np.inf) if high is None else scalar(high, "maximum"),
-    )
+def _mean(b: Builder, a: Attributes, *terms: Value) -> Value:
+    return binary(b, "div", _variadic("add")(b, a, *terms), len(terms))
 
 
-def _equal(b: Builder, _: Attributes, x: Value, y: Value) -> Value:
-    x, y = constant(x, "inputs"), constant(y, "inputs")
-    b.budget.spend(shaping.common_shape(x.shape, y.shape))
-    return np.asarray(x == y)
+def _on_constants(operation: Callable[[Array, Array], Array]) -> Handler:
+    def handler(b: Builder, _: Attributes, x: Value, y: Value) -> Value:
+        x, y = constant(x, "inputs"), constant(y, "inputs")
+        b.budget.spend(shaping.common_shape(x.shape, y.shape))
+        return np.asarray(operation(x, y))
+
+    return handler
 
 
-def _batch_norm(b: Builder, a: Attributes, x: Value, *parameters: Value) -> Value:
-    if a.integer("training_mode", 0) or (a.opset < 14 and a.outputs > 1):
-        raise Unsupported("it is in training mode; call model.eval() before the export")
-    return elementwise.batch_norm(b, x, parameters, a.number("epsilon", 1e-5), channel_axis=1)
+def _mod(b: Builder, a: Attributes, x: Value, y: Value) -> Value:
+    return _on_constants(np.fmod if a.integer("fmod", 0) else np.mod)(b, a, x, y)
+
+
+def _not(b: Builder, _: Attributes, x: Value) -> Value:
+    return binary(b, "sub", 1, x) if isinstance(x, Variable) else np.asarray(np.logical_not(x))
+
+
+def _cast_like(b: Builder, a: Attributes, x: Value, like: Value) -> Value:
+    if not isinstance(like, Variable):
+        return elementwise.cast(b, x, like.dtype.name)
+    return elementwise.cast(b, x, "int64" if a.input_range(1) else "float32")
+
+
+def _cast(b: Builder, a: Attributes, x: Value) -> Value:
+    dtype = dtype_name(a.integer("to"))
+    check_supported(dtype)
+    return elementwise.cast(b, x, dtype)
 
 
 def _dropout(
@@ -68,23 +81,38 @@ def _reduce(mode: str) -> Handler:
         chosen = a.integers("axes", [], axes)
         if not chosen and not a.integer("noop_with_empty_axes", 0):
             chosen = list(range(x.ndim))
+        if isinstance(x, Variable) and (mode == "prod" or (mode == "mean" and a.input_range())):
+            raise Unsupported(
+                "it is supported only on constants" + " and floats" * (mode == "mean")
+            )
         return layers.reduce(b, x, mode, chosen, keep=bool(a.integer("keepdims", 1)))
 
     return handler
 
 
-def _softmax(log: bool) -> Handler:
-    def handler(b: Builder, a: Attributes, x: Value) -> Value:
-        if a.opset >= 13:
-            return layers.softmax(b, x, a.integer("axis", -1), log=log)
-        # Earlier, it spanned the named axis and all after it.
-        axis = b.axis(a.integer("axis", 1), x.ndim)
-        if math.prod(x.shape[axis + 1 :]) == 1:
-            return layers.softmax(b, x, axis, log=log)
-        rows = shaping.reshape(b, x, (*x.shape[:axis], -1))
-        return shaping.reshape(b, layers.softmax(b, rows, axis, log=log), x.shape)
+def _reduce_min(b: Builder, a: Attributes, x: Value, axes: Value | None = None) -> Value:
+    if not isinstance(x, Variable):
+        return _reduce("min")(b, a, x, axes)
+    return binary(b, "mul", _reduce("max")(b, a, binary(b, "mul", x, -1), axes), -1)
 
-    return handler
+
+def _reduce_l2(b: Builder, a: Attributes, x: Value, axes: Value | None = None) -> Value:
+    return elementwise.function(b, _reduce("sum")(b, a, binary(b, "mul", x, x), axes), "sqrt")
+
+
+def softmax(b: Builder, x: Value, axis: int, *, opset: int, log: bool = False) -> Value:
+    axis = b.axis(axis, x.ndim)
+    if opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
+        return layers.softmax(b, x, axis, log=log)
+    # Earlier, it spanned the named axis and all after it.
+    rows = shaping.reshape(b, x, (*x.shape[:axis], -1))
+    return shaping.reshape(b, layers.softmax(b, rows, axis, log=log), x.shape)
+
+
+def _softmax(log: bool) -> Handler:
+    return lambda b, a, x: softmax(
+        b, x, a.integer("axis", -1 if a.opset >= 13 else 1), opset=a.opset, log=log
+    )
 
 
 def _top_k(b: Builder, a: Attributes, x: Value, k: Value | None = None) -> tuple[None, Value]:
@@ -107,23 +135,25 @@ def _arg_max(sign: int) -> Handler:
 
 HANDLERS: dict[str, Handler] = {
     **{name: _arithmetic(name.lower()) for name in ("Add", "Sub", "Mul", "Div")},
-    **common.named("Abs Ceil Exp Floor HardSwish Log Neg Pow Reciprocal Relu Round Sigmoid Sign"),
-    **common.named("Sqrt Tanh Greater GreaterOrEqual Less LessOrEqual Where Identity PRelu"),
+    **common.named("Greater GreaterOrEqual Less LessOrEqual Where Identity"),
     "Sum": _variadic("add"),
+    "Mean": _mean,
     "Max": _variadic("max"),
     "Min": _variadic("min"),
-    "Clip": _clip,
-    "Cast": lambda b, a, x: elementwise.cast(b, x, dtype_name(a.integer("to"))),
-    "Equal": _equal,
-    "LeakyRelu": lambda b, a, x: elementwise.leaky_relu(b, x, a.number("alpha", 0.01)),
-    "HardSigmoid": lambda b, a, x: elementwise.hard_sigmoid(
-        b, x, a.number("alpha", 0.2), a.number("beta", 0.5)
-    ),
-    "BatchNormalization": _batch_norm,
+    "And": _variadic("min"),
+    "Or": _variadic("max"),
+    "Not": _not,
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Equal": _on_constants(np.equal),
+    "Mod": _mod,
     "Dropout": _dropout,
     "ReduceMean": _reduce("mean"),
     "ReduceSum": _reduce("sum"),
     "ReduceMax": _reduce("max"),
+    "ReduceMin": _reduce_min,
+    "ReduceProd": _reduce("prod"),
+    "ReduceL2": _reduce_l2,
     "Softmax": _softmax(log=False),
     "LogSoftmax": _softmax(log=True),
     "TopK": _top_k,

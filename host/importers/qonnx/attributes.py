@@ -4,22 +4,32 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from host.importers.builder import Builder
-from host.importers.problems import Unsupported, require
+from host.importers.problems import require
+from host.importers.qonnx import external
+from host.importers.qonnx.element_types import (
+    ElementTypes,
+    check_supported,
+    dtype_name,
+    integer_range,
+)
 from host.importers.variable import Array, Value, integers
 
 _REQUIRED: Any = object()
 
 
 class Attributes:
-    def __init__(self, node: onnx.NodeProto, opset: int) -> None:
-        self._node = node
+    def __init__(self, node: onnx.NodeProto, opset: int, types: ElementTypes) -> None:
+        self._node, self._types = node, types
         self.opset = opset
         self.outputs = len(node.output)
+
+    def input_range(self, index: int = 0) -> tuple[int, int] | None:
+        """The limits of an input's type, if that is an integer type."""
+        return integer_range(self._types.of(self._node.input[index]))
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
         for attribute in self._node.attribute:
@@ -42,29 +52,8 @@ class Attributes:
         return integers(self.get(name, default) if given is None else given, name)
 
 
-def dtype_name(code: int) -> str:
-    """A type that is left open is float32."""
-    if code not in onnx.TensorProto.DataType.values():
-        return f"number {code}"
-    name = onnx.TensorProto.DataType.Name(code).lower()
-    return {"undefined": "float32", "float": "float32", "double": "float64"}.get(name, name)
-
-
-def numeric_dtype(code: int) -> np.dtype[Any]:
-    name = dtype_name(code)
-    sizes = (8, 16, 32, 64)
-    known = [f"{kind}{bits}" for kind in ("int", "uint") for bits in sizes]
-    if name not in (*known, "bool", "float16", "float32", "float64"):
-        raise Unsupported(f"the type {name} is not supported")
-    return np.dtype(name)
-
-
 def to_array(b: Builder, tensor: onnx.TensorProto) -> Array:
-    if tensor.data_location == onnx.TensorProto.EXTERNAL or tensor.external_data:
-        raise Unsupported(
-            "its data is in another file, which is never read; save the model as one file "
-            "(export with external_data=False, or onnx.save(onnx.load(OLD), NEW))"
-        )
-    numeric_dtype(tensor.data_type)
+    require(not external.is_external(tensor), "its data is in another file, which was not read")
+    check_supported(dtype_name(tensor.data_type))
     b.budget.spend(tuple(tensor.dims))
     return numpy_helper.to_array(tensor)

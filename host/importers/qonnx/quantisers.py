@@ -1,4 +1,4 @@
-"""Quantisers, spelled out step by step as their reference implementations compute them."""
+"""QONNX's quantisers, spelled out step by step as their reference implementations compute them."""
 
 from __future__ import annotations
 
@@ -9,33 +9,37 @@ import numpy as np
 from host.importers import elementwise, layers, shaping
 from host.importers.builder import Builder
 from host.importers.elementwise import chain, clip, rounded
-from host.importers.problems import Unsupported, choose, require
-from host.importers.qonnx.attributes import Attributes, numeric_dtype
-from host.importers.translate import Handler
+from host.importers.problems import choose, require
+from host.importers.qonnx.attributes import Attributes
+from host.importers.source import Handler
 from host.importers.variable import Array, Value, Variable, constant, scalar
 from host.ir import graph as g
 
-_ROUNDINGS = {"ROUND": "half_even", **{mode.upper(): mode for mode in g.ROUNDINGS}}
+_ROUNDINGS = {
+    "ROUND": "half_even",
+    "ROUND_TO_ZERO": "down",
+    **{mode.upper(): mode for mode in g.ROUNDINGS},
+}
 
 
 def _rounding(a: Attributes, default: str) -> str:
     return choose("the rounding mode", a.get("rounding_mode", default).upper(), _ROUNDINGS)
 
 
-def _floats(value: Value, what: str) -> Array:
+def as_floats(value: Value | None, what: str) -> Array:
     array = constant(value, what).astype(np.float32)
     require(np.isfinite(array).all(), f"its {what} is NaN or infinite")
     return array
 
 
-def _scale(value: Value) -> Array:
-    scale = _floats(value, "scale")
+def as_scale(value: Value | None) -> Array:
+    scale = as_floats(value, "scale")
     require(scale.all(), "its scale is zero")
     return scale
 
 
 def _range(bits: Value, signed: int, narrow: int) -> tuple[Array, Array]:
-    width = _floats(bits, "bit width").astype(np.float64)
+    width = as_floats(bits, "bit width").astype(np.float64)
     require(((width >= 1) & (width <= 64)).all(), "its bit width is not within 1..64")
     if signed:
         low, high = bool(narrow) - 2 ** (width - 1), 2 ** (width - 1) - 1
@@ -45,9 +49,9 @@ def _range(bits: Value, signed: int, narrow: int) -> tuple[Array, Array]:
 
 
 def _quant(b: Builder, a: Attributes, x: Value, scale: Value, zero: Value, bits: Value) -> Value:
-    mode, signed = _rounding(a, "ROUND"), a.integer("signed")
-    scale, zero = _scale(scale), _floats(zero, "zero point")
-    low, high = _range(bits, signed, a.integer("narrow"))
+    mode, signed = _rounding(a, "ROUND"), a.integer("signed", 1)
+    scale, zero = as_scale(scale), as_floats(zero, "zero point")
+    low, high = _range(bits, signed, a.integer("narrow", 0))
     x = chain(b, x, ("div", scale), ("add", zero))
     if signed and (constant(bits, "bit width") == 1).all():
         x = elementwise.apply(b, g.Sign, x, at_zero=1)
@@ -57,7 +61,7 @@ def _quant(b: Builder, a: Attributes, x: Value, scale: Value, zero: Value, bits:
 
 
 def _bipolar_quant(b: Builder, _: Attributes, x: Value, scale: Value) -> Value:
-    return chain(b, elementwise.apply(b, g.Sign, x, at_zero=1), ("mul", _floats(scale, "scale")))
+    return chain(b, elementwise.apply(b, g.Sign, x, at_zero=1), ("mul", as_floats(scale, "scale")))
 
 
 def _trunc(
@@ -72,13 +76,13 @@ def _trunc(
 ) -> Value:
     """The fifth input is the output's width in the first version, and its scale in the second."""
     mode = _rounding(a, "FLOOR")
-    scale, zero = _scale(scale), _floats(zero, "zero point")
+    scale, zero = as_scale(scale), as_floats(zero, "zero point")
     x = rounded(b, chain(b, x, ("div", scale), ("add", zero)), "half_even")
     if out_bits is None:
         step = 2 ** (scalar(in_bits, "input width") - scalar(fifth, "output width"))
         x = rounded(b, chain(b, x, ("div", step)), mode)
         return chain(b, x, ("sub", zero), ("mul", scale))
-    out_scale = _scale(fifth)
+    out_scale = as_scale(fifth)
     ratio = constant(chain(b, out_scale, ("div", scale)), "scale")
     steps = np.asarray(2 ** np.round(np.log2(ratio)))
     low, high = _range(out_bits, a.integer("signed", 1), a.integer("narrow", 0))
@@ -86,12 +90,23 @@ def _trunc(
     return chain(b, x, ("sub", chain(b, zero, ("div", steps))), ("mul", out_scale))
 
 
+def _threshold_axis(b: Builder, a: Attributes, x: Value, rows: int) -> int:
+    if layout := a.get("data_layout", ""):
+        require("C" in layout, f"its layout {layout} has no channels")
+        return min(layout.index("C"), x.ndim - 1)
+    # With three axes and no layout, FINN means axis 1, but qonnx's executor takes the last.
+    first, last = min(1, x.ndim - 1), x.ndim - 1
+    if x.shape[first] != rows:
+        return last
+    if x.ndim == 3 and x.shape[last] == rows and isinstance(x, Variable):
+        return last if b.channel_axis(x) == last else first
+    return first
+
+
 def _multi_threshold(b: Builder, a: Attributes, x: Value, thresholds: Value) -> Value:
-    layout = a.get("data_layout", "") or {3: "NWC", 4: "NCHW"}.get(x.ndim, "NC")
     table = constant(thresholds, "thresholds")
     require(table.ndim == 2 and table.size, f"its thresholds have the shape {table.shape}")
-    require("C" in layout, f"its layout {layout} has no channels")
-    axis = min(layout.index("C"), x.ndim - 1)
+    axis = _threshold_axis(b, a, x, len(table))
     require(len(table) in (1, x.shape[axis]), f"{len(table)} rows for {x.shape[axis]} channels")
     b.budget.spend(table.shape)
     largest = np.finfo(np.float32).max
@@ -120,49 +135,11 @@ def _quant_avg_pool(b: Builder, a: Attributes, x: Value) -> Value:
     return rounded(b, chain(b, rounded(b, sums, "half_even"), ("div", 2.0**shift)), "floor")
 
 
-def _linear_parameters(
-    a: Attributes, x: Value, scale: Value, zero: Value | None
-) -> tuple[Array, Array]:
-    if a.integer("block_size", 0):
-        raise Unsupported("blocked quantisation is not supported")
-
-    def shaped(array: Array) -> Array:
-        if array.size == 1:
-            return array.reshape(())
-        return shaping.along(array, a.integer("axis", 1), x.ndim)
-
-    return shaped(_scale(scale)), shaped(_floats(np.array(0) if zero is None else zero, "zero"))
-
-
-def _quantize_linear(
-    b: Builder, a: Attributes, x: Value, scale: Value, zero: Value | None = None
-) -> Value:
-    if zero is not None:
-        codes = np.iinfo(constant(zero, "zero point").dtype)
-    else:
-        code = a.integer("output_dtype", 0)
-        codes = np.iinfo(numeric_dtype(code) if code else np.uint8)
-    scale, zero = _linear_parameters(a, x, scale, zero)
-    x = chain(b, rounded(b, chain(b, x, ("div", scale)), "half_even"), ("add", zero))
-    return clip(b, x, codes.min, codes.max)
-
-
-def _dequantize_linear(
-    b: Builder, a: Attributes, x: Value, scale: Value, zero: Value | None = None
-) -> Value:
-    scale, zero = _linear_parameters(a, x, scale, zero)
-    return chain(b, x, ("sub", zero), ("mul", scale))
-
-
-CUSTOM: dict[str, Handler] = {
+HANDLERS: dict[str, Handler] = {
     "Quant": _quant,
     "IntQuant": _quant,
     "BipolarQuant": _bipolar_quant,
     "Trunc": _trunc,
     "MultiThreshold": _multi_threshold,
     "QuantAvgPool2d": _quant_avg_pool,
-}
-STANDARD: dict[str, Handler] = {
-    "QuantizeLinear": _quantize_linear,
-    "DequantizeLinear": _dequantize_linear,
 }

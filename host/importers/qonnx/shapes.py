@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from host.importers import common, joining, limits, shaping
+from host.importers import common, joining, shaping, tables
 from host.importers.builder import Builder
 from host.importers.problems import Unsupported, choose, require
 from host.importers.qonnx.attributes import Attributes, to_array
-from host.importers.translate import Handler
+from host.importers.source import Handler
 from host.importers.variable import Array, Value, Variable, constant, integers, scalar
 
 _CHANNEL_MAJOR = {"DCR": False, "CRD": True}
@@ -124,58 +124,17 @@ def _depth_to_space(b: Builder, a: Attributes, x: Value) -> Value:
     return shaping.on_nchw(b, x, lambda x: shaping.depth_to_space(b, x, block, channel_major=major))
 
 
-_POSITIONS = {
-    # From the output's indices, the scale, and the input's and output's lengths.
-    "asymmetric": lambda i, scale, n, m: i / scale,
-    "half_pixel": lambda i, scale, n, m: (i + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda i, scale, n, m: ((i + 0.5) / scale - 0.5) * (m > 1),
-    "tf_half_pixel_for_nn": lambda i, scale, n, m: (i + 0.5) / scale,
-    "align_corners": lambda i, scale, n, m: i * (n - 1) / max(m - 1, 1),
-}
-_NEAREST = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-
-
-def _resize(
-    b: Builder,
-    a: Attributes,
-    x: Value,
-    second: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
-) -> Value:
-    """Upsample too. Before opset 11 the second input holds the scales; since, an unused region."""
-    old = a.opset < 11
-    transform = "asymmetric" if old else a.get("coordinate_transformation_mode", "half_pixel")
-    position = choose("the coordinate mode", transform, _POSITIONS)
-    nearest = choose("the rounding", a.get("nearest_mode", "round_prefer_floor"), _NEAREST)
-    linear = choose("the mode", a.get("mode", "nearest"), {"nearest": False, "linear": True})
-    if a.integer("antialias", 0) or a.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise Unsupported("antialiasing and keeping the aspect ratio are not supported")
-    axes = [b.axis(axis, x.ndim) for axis in a.integers("axes", list(range(x.ndim)))]
-    before = np.array([x.shape[axis] for axis in axes], np.float32)
-    if sizes is not None and sizes.size:
-        lengths = integers(sizes, "sizes")
-        if axes[0] == 0 and lengths[0] == b.batch:
-            lengths[0] = 1
-        factors = np.array(lengths, np.float32) / before
-    else:
-        factors = constant(a.get("scales", second) if old else scales, "scales").astype(np.float32)
-        lengths = integers(before * factors, "sizes")
-    require(len(lengths) == len(axes) == factors.size, "it needs a scale or size for each axis")
-    limits.check_shape(tuple(lengths))
-    for axis, factor, length in zip(axes, factors, lengths):
-        if factor == 1:
-            continue
-        positions = position(np.arange(length, dtype=np.float32), factor, x.shape[axis], length)
-        if not linear:
-            positions = ((np.floor if factor > 1 else np.ceil) if old else nearest)(positions)
-        x = joining.resample(b, x, positions, axis)
-    return x
+def _scatter(b: Builder, a: Attributes, x: Value, indices: Value, updates: Value) -> Value:
+    """PyTorch's `x[...] = updates`, as a choice among the values of both."""
+    if a.get("reduction", "none") != "none":
+        raise Unsupported("a reduction is not supported")
+    b.keep_samples_apart(0)
+    b.budget.spend(x.shape)
+    origins = np.arange(x.size).reshape(x.shape)
+    targets = tuple(np.moveaxis(constant(indices, "indices"), -1, 0))
+    origins[targets] = x.size + np.arange(updates.size).reshape(updates.shape)
+    both = joining.concat(b, [shaping.reshape(b, each, (1, -1)) for each in (x, updates)], 1)
+    return shaping.reshape(b, shaping.take(b, both, origins.ravel(), 1), x.shape)
 
 
 HANDLERS: dict[str, Handler] = {
@@ -183,12 +142,13 @@ HANDLERS: dict[str, Handler] = {
     "ConstantOfShape": _constant_of_shape,
     "Range": _range,
     "Shape": _shape,
+    "Size": lambda b, _, x: np.array(x.size, np.int64),
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": lambda b, a, x, axes=None: shaping.squeeze(b, x, a.integers("axes", [], axes)),
     "Unsqueeze": lambda b, a, x, axes=None: shaping.unsqueeze(b, x, a.integers("axes", given=axes)),
     "Transpose": lambda b, a, x: shaping.transpose(b, x, a.integers("perm", range(x.ndim)[::-1])),
-    "Gather": lambda b, a, x, at: shaping.take(b, x, constant(at, "indices"), a.integer("axis", 0)),
+    "Gather": lambda b, a, x, at: tables.gather(b, x, at, a.integer("axis", 0)),
     "Tile": common.HANDLERS["Tile"],
     "Concat": lambda b, a, x, *others: joining.concat(b, (x, *others), a.integer("axis")),
     "Expand": _expand,
@@ -197,6 +157,5 @@ HANDLERS: dict[str, Handler] = {
     "Pad": _pad,
     "SpaceToDepth": _space_to_depth,
     "DepthToSpace": _depth_to_space,
-    "Resize": _resize,
-    "Upsample": _resize,
+    "ScatterND": _scatter,
 }

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from host.importers import elementwise, joining, layers, shaping, transposed
+from host.importers import elementwise, joining, layers, patches, shaping, transposed
 from host.importers.builder import Builder
 from host.importers.layers import Window
-from host.importers.problems import Unsupported, choose, require
+from host.importers.problems import ATTENTION, Unsupported, choose, require
 from host.importers.qonnx.attributes import Attributes
-from host.importers.translate import Handler
+from host.importers.source import Handler
 from host.importers.variable import Array, Value, Variable, constant
 from host.numerics.geometry import Pair
 
@@ -49,7 +49,7 @@ def _kernel(weights: Value) -> Array:
     return kernel[:, None] if kernel.ndim == 3 else kernel
 
 
-def _conv(b: Builder, a: Attributes, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def conv(b: Builder, a: Attributes, x: Value, weights: Value, bias: Value | None = None) -> Value:
     kernel, window = _kernel(weights), _window(a, x, weights.shape[2:])
     return layers.conv(b, x, kernel, bias, window, channel_axis=1, groups=a.integer("group", 1))
 
@@ -57,21 +57,31 @@ def _conv(b: Builder, a: Attributes, x: Value, weights: Value, bias: Value | Non
 def _conv_transpose(
     b: Builder, a: Attributes, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
-    explicit = a.get("auto_pad", "") in ("", "NOTSET", "VALID") and not a.get("output_shape", None)
-    if weights.ndim != 4 or a.integer("group", 1) != 1 or not explicit:
-        raise Unsupported("only the form with two axes, one group and explicit pads is supported")
-    window, extra = _window(a, x, weights.shape[2:]), a.integers("output_padding", [0, 0])
-    height, width = (
-        (x.shape[2 + i] - 1) * window.stride[i]
-        + window.size[i]
-        + extra[i]
-        - window.padded((0, 0))[i]
-        for i in (0, 1)
+    window, groups = _window(a, x, weights.shape[2:]), a.integer("group", 1)
+    window, size = _transposed_geometry(a, window, _pair(x.shape[2:]))
+    kernel = _kernel(weights)  # The inputs come first, and one group's outputs last.
+    require(groups > 0 and len(kernel) % groups == 0, f"it cannot have {groups} groups")
+    kernel = kernel.reshape(groups, -1, *kernel.shape[1:]).swapaxes(1, 4)
+    kernel = kernel.reshape(-1, *kernel.shape[2:])
+    image = shaping.reshape(b, x, (*x.shape[:2], *_pair(x.shape[2:])))
+    y = shaping.on_nchw(
+        b, image, lambda x: transposed.conv(b, x, kernel, bias, window, size, groups)
     )
-    kernel = constant(weights, "weights").transpose(1, 2, 3, 0)
-    return shaping.on_nchw(
-        b, x, lambda x: transposed.conv(b, x, kernel, bias, window, (height, width))
-    )
+    return shaping.reshape(b, y, (*y.shape[:2], *size[4 - x.ndim :]))
+
+
+def _transposed_geometry(a: Attributes, window: Window, size: Pair) -> tuple[Window, Pair]:
+    """The window with its padding, which an output size may imply, and the output's size."""
+    extra, mode = _pair(a.integers("output_padding", [0]), 0), a.get("auto_pad", "")
+    full = [(size[i] - 1) * window.stride[i] + window.extent(i) + extra[i] for i in (0, 1)]
+    if given := a.integers("output_shape", []):
+        wanted = _pair(given[-2:])
+    elif mode.startswith("SAME"):
+        wanted = _pair([min(size[i] * window.stride[i], full[i]) for i in (0, 1)])
+    else:
+        return window, _pair([full[i] - window.padded((0, 0))[i] for i in (0, 1)])
+    top, left = ((max(full[i] - wanted[i], 0) + (mode != "SAME_UPPER")) // 2 for i in (0, 1))
+    return replace(window, padding=(top, 0, left, 0)), wanted
 
 
 def _pool(mode: str) -> Handler:
@@ -109,19 +119,30 @@ def _global_pool(mode: str) -> Handler:
     return lambda b, _, x: layers.reduce(b, x, mode, range(2, x.ndim), keep=True)
 
 
-def _mat_mul(b: Builder, _: Attributes, x: Value, y: Value) -> Value:
+def mat_mul(b: Builder, _: Attributes, x: Value, y: Value) -> Value:
+    if isinstance(y, Variable):
+        if isinstance(x, Variable):
+            raise Unsupported(ATTENTION)
+        if y.ndim < 2:
+            raise Unsupported("with a constant first factor, the second must be a matrix")
+        swapped = (*range(y.ndim - 2), -1, -2)
+        return shaping.transpose(b, layers.dense(b, shaping.transpose(b, y, swapped), x), swapped)
     if isinstance(x, Variable):
-        return layers.dense(b, x, constant(y, "second factor").T)
-    if y.ndim != 2:
-        raise Unsupported("with a constant first factor, the second must be a matrix")
-    return shaping.transpose(b, layers.dense(b, shaping.transpose(b, y, (1, 0)), x), (1, 0))
+        return patches.dense(b, x, y.T)
+    require(x.ndim == y.ndim == 2, f"it needs matrices, not {x.shape} and {y.shape}")
+    b.budget.spend((*x.shape, y.shape[1]))
+    return x @ y
 
 
-def _gemm(b: Builder, a: Attributes, x: Value, y: Value, bias: Value | None = None) -> Value:
+def gemm_product(b: Builder, a: Attributes, x: Value, y: Value) -> Value:
     require(x.ndim == y.ndim == 2, f"it needs matrices, not {x.shape} and {y.shape}")
     x = shaping.transpose(b, x, (1, 0)) if a.integer("transA", 0) else x
     y = shaping.transpose(b, y, (1, 0)) if a.integer("transB", 0) else y
-    product = elementwise.binary(b, "mul", _mat_mul(b, a, x, y), a.number("alpha", 1))
+    return mat_mul(b, a, x, y)
+
+
+def _gemm(b: Builder, a: Attributes, x: Value, y: Value, bias: Value | None = None) -> Value:
+    product = elementwise.binary(b, "mul", gemm_product(b, a, x, y), a.number("alpha", 1))
     if bias is None:
         return product
     scaled = elementwise.binary(b, "mul", bias, a.number("beta", 1))
@@ -129,9 +150,9 @@ def _gemm(b: Builder, a: Attributes, x: Value, y: Value, bias: Value | None = No
 
 
 HANDLERS: dict[str, Handler] = {
-    "Conv": _conv,
+    "Conv": conv,
     "ConvTranspose": _conv_transpose,
-    "MatMul": _mat_mul,
+    "MatMul": mat_mul,
     "Gemm": _gemm,
     "MaxPool": _pool("max"),
     "AveragePool": _pool("mean"),

@@ -27,7 +27,13 @@ _INPUTS = {"weights": 1, "bias": 2, "gamma": 1, "beta": 2, "mean": 3, "variance"
 """Which input of its ONNX node each field comes from."""
 _ADDERS = ("Add", "Gemm")
 _BEYOND_ANY_GRID = 1e18
-_INTO_THE_STEP = {"FLOOR": (1, 1), "CEIL": (-1, -1), "DOWN": (-1, 1), "UP": (1, -1)}
+_INTO_THE_STEP = {
+    "FLOOR": (1, 1),
+    "CEIL": (-1, -1),
+    "DOWN": (-1, 1),
+    "UP": (1, -1),
+    "ROUND_TO_ZERO": (-1, 1),
+}
 """For a quantiser that does not round to nearest: which way negative and positive values must be
 moved off the grid, so that float32's rounding cannot tip them into the next step."""
 

@@ -10,7 +10,7 @@ import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper, shape_inference, version_converter
 
 from host.importers.problems import printable
-from host.importers.qonnx import CUSTOM
+from host.importers.qonnx.domains import CUSTOM
 from host.ir.evaluate import Array
 
 QUANTISERS = ("Quant", "IntQuant", "BipolarQuant")

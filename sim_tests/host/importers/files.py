@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from host.importers import read_graph
 from host.importers.blueoil.schema import GraphDef
-from host.importers.qonnx import CUSTOM
+from host.importers.qonnx.domains import CUSTOM
 from host.ir import evaluate
 
 
@@ -53,10 +53,11 @@ class Onnx:
         if not kind[0].isupper():
             raise AttributeError(kind)
 
-        def add(*inputs, outputs=1, **attributes):
+        def add(*inputs, outputs=1, domain=None, **attributes):
             name = f"{kind}_{len(self.nodes)}"
             made = [f"{name}.{index}" for index in range(outputs)]
-            domain = "qonnx.custom_op.general" if kind in CUSTOM else None
+            if domain is None and kind in CUSTOM:
+                domain = "qonnx.custom_op.general"
             inputs = [self.constant(value) for value in inputs]
             self.nodes.append(
                 helper.make_node(kind, inputs, made, name, None, domain, **attributes)
@@ -76,7 +77,8 @@ class Onnx:
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)
         y = helper.make_tensor_value_info(self.nodes[-1].output[-1], self.output_type, None)
         graph = helper.make_graph(self.nodes, "test", [x], [y], self.initializers)
-        opsets = [helper.make_opsetid("", self.opset)]
+        versions = {**{node.domain: 1 for node in self.nodes}, "": self.opset}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
     def bytes(self):

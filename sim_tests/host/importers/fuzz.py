@@ -16,8 +16,9 @@ import numpy as np
 from google.protobuf.message import Message
 
 from host import XnoriteError
-from host.importers import blueoil, qonnx, read_graph
+from host.importers import blueoil, read_graph
 from host.importers.larq import binary, builtin
+from host.importers.qonnx import domains
 from sim_tests.host.importers.files import Frozen, Lite, output
 from sim_tests.host.importers.seeds import SEEDS
 
@@ -107,7 +108,7 @@ def damaged(seed, random):
     frozen = isinstance(model, Frozen)
     message = model.graph if frozen else model.proto()
     for _ in range(times):
-        damage_field(message, [*blueoil.HANDLERS] if frozen else [*qonnx.STANDARD], random)
+        damage_field(message, [*blueoil.HANDLERS] if frozen else [*domains.STANDARD], random)
     return model.bytes() if frozen else message.SerializeToString()
 
 

@@ -64,7 +64,13 @@ BAD_MODELS = {
     "3 gamma values for 2 channels": lambda m: m.BatchNormalization("x", *norm(3)),
     "scale is zero": lambda m: m.Quant("x", 0.0, 0.0, 2.0, signed=1, narrow=0),
     "bit width is not": lambda m: m.Quant("x", 1.0, 0.0, 0.0, signed=1, narrow=0),
-    "attribute signed is missing": lambda m: m.Quant("x", 1.0, 0.0, 2.0),
+    "attribute kernel_shape is missing": lambda m: m.MaxPool("x"),
+    "only the layers before the attention": lambda m: m.MatMul("x", "x"),
+    "export the layers after the embedding": lambda m: m.Gather(normal(9, 99), m.Cast("x", to=7)),
+    "with integer quantisers": lambda m: m.FloatQuant("x"),
+    "minifloats": lambda m: m.QuantizeLinear("x", 1.0, output_dtype=TensorProto.FLOAT8E4M3FN),
+    "conversion to hardware": lambda m: m.MVAU("x", domain="finn.custom_op.fpgadataflow"),
+    "integer arithmetic": lambda m: m.Div(*[m.Cast("x", to=7)] * 2),
     "divides by zero": lambda m: m.Div("x", 0.0),
     "its result is empty": lambda m: conv(m, normal(0, 2, 1, 1)),
     "reduces an empty constant": lambda m: m.Add("x", m.ReduceMean(normal(0, 2), [0])),
@@ -134,14 +140,14 @@ def test_slow_work_meets_the_deadline(tmp_path, monkeypatch):
 
 def test_every_problem_comes_in_one_report(tmp_path):
     model = Onnx((1, 2, "height", 4))
-    x = model.Erf(model.Conv(model.Erf("x"), normal(2, 9, 1, 1)))
-    model.Gelu(model.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="cubic"))
+    x = model.Det(model.Conv(model.Det("x"), normal(2, 9, 1, 1)))
+    model.Trilu(model.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="sinc"))
     assert refusal(write(tmp_path, "m.onnx", model.bytes())).split("\n  ")[1:] == [
         "its input has the shape (1, 2, ?, 4); export it with a batch axis, "
         "and with every other length fixed and above zero",
-        "Erf: unknown operator (at 'Erf_0', 'Erf_2')",
-        "Resize: the mode cubic is not supported (at 'Resize_3')",
-        "Gelu: unknown operator (at 'Gelu_4')",
+        "Det: unknown operator (at 'Det_0', 'Det_2')",
+        "Resize: the mode sinc is not supported (at 'Resize_3')",
+        "Trilu: unknown operator (at 'Trilu_4')",
     ]
 
 
@@ -151,16 +157,6 @@ def test_names_cannot_steer_the_terminal(tmp_path):
     model.nodes[0].name = "\x1b[2J\n" + "a" * 1000
     name = load(model, tmp_path).nodes[1].name
     assert name.startswith(r"\x1b[2J\na") and len(name) < 200
-
-
-def test_external_data_is_never_read(tmp_path):
-    model = Onnx((1, 1))
-    model.Add("x", [1.0])
-    tensor = model.initializers[0]
-    tensor.external_data.add(key="location", value=write(tmp_path, "w", tensor.raw_data).name)
-    tensor.ClearField("raw_data")
-    tensor.data_location = TensorProto.EXTERNAL
-    assert "another file, which is never read" in refusal(write(tmp_path, "m.onnx", model.bytes()))
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

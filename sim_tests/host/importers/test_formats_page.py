@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from host.importers import blueoil, limits, qonnx
+from host.importers import blueoil, limits
 from host.importers.larq import binary, builtin
+from host.importers.qonnx import domains
 
 PAGE = Path(__file__).parents[3] / "docs/formats.md"
 
@@ -18,9 +19,9 @@ def section(title):
 @pytest.mark.parametrize(
     ("title", "handlers"),
     [
-        ("QONNX", [*qonnx.STANDARD, *qonnx.CUSTOM]),
+        ("ONNX and QONNX", {name for handlers in domains.DOMAINS.values() for name in handlers}),
         ("Blueoil", [*blueoil.HANDLERS]),
-        ("Larq", [*builtin.HANDLERS, *binary.HANDLERS]),
+        ("TensorFlow Lite and Larq", [*builtin.HANDLERS, *binary.HANDLERS]),
     ],
 )
 def test_operators(title, handlers):

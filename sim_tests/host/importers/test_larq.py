@@ -70,9 +70,9 @@ def test_what_cannot_be_run_is_named_at_once(tmp_path):
     model = Lite((1, 4))
     weights = model.constant(np.ones((4, 4), np.int8), (0.1, 0))
     x = model.add("LceBsign", model.add("FULLY_CONNECTED", model.x, weights))
-    x = model.add("LceQuantize", model.add("ADD", model.add("ELU", x), normal(4)), dtype="int32")
+    x = model.add("LceQuantize", model.add("ADD", model.add("UNIQUE", x), normal(4)), dtype="int32")
     model.add("LceBMaxPool2d", x, dtype="int32", size=2)
     with pytest.raises(XnoriteError) as error:
         load(model, tmp_path)
-    for problem in ("dynamic-range", "LceBsign: unknown", "ELU: unknown", "2020", "bit-packed"):
+    for problem in ("dynamic-range", "LceBsign: unknown", "UNIQUE: unknown", "2020", "bit-packed"):
         assert problem in str(error.value)

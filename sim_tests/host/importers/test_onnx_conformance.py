@@ -8,7 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from host import XnoriteError
-from host.importers import onnx_graph, qonnx
+from host.importers import onnx_graph
+from host.importers.qonnx import domains
 from host.ir import evaluate
 
 
@@ -41,7 +42,7 @@ def test_each_case_is_right_or_refused():
     right, wrong = [], []
     for case in cases:
         nodes, (inputs, _) = case.model.graph.node, case.data_sets[0]
-        if len(nodes) != 1 or nodes[0].op_type not in qonnx.STANDARD or not inputs:
+        if len(nodes) != 1 or nodes[0].op_type not in domains.STANDARD or not inputs:
             continue
         if not all(isinstance(each, (np.ndarray, np.generic)) for each in inputs):
             continue

@@ -1,0 +1,179 @@
+"""Recognises simple things that exporters spell out as arithmetic between two tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from host.importers.builder import Builder
+from host.importers.variable import Array
+from host.ir import evaluate
+from host.ir import graph as g
+from host.ir.functions import FUNCTIONS
+from host.ir.host_ops import DISCRETE
+
+T = TypeVar("T")
+
+_SIGNS = {"add": 1, "sub": -1}
+_GATED = ("swish", "hard_swish", "mish", "gelu", "gelu_tanh")
+"""The functions that are x times a gate of x."""
+_PROBE = np.concatenate(
+    [np.linspace(-8, 8, 257), np.geomspace(8, 1e12, 64), -np.geomspace(8, 1e12, 64)]
+)
+_GATE_IS_OPEN = 1e4
+_ROUNDING = 1e-6
+"""The relative error that a few steps in float32 can make."""
+_LONGEST_IDIOM = 100
+"""In nodes."""
+
+
+def combine(b: Builder, operator: str, left: str, right: str, shape: g.Shape) -> str:
+    """The tensor `left operator right`, made in the simplest way."""
+    simpler = None
+    if b.shapes[left] == b.shapes[right]:
+        if operator in _SIGNS:
+            simpler = _straight_through(b, operator, left, right)
+        elif operator == "mul":
+            simpler = _activation(b, left, right)
+        elif operator == "max":
+            simpler = _leaky_relu(b, left, right) or _leaky_relu(b, right, left)
+    return simpler or b.add(g.Combine, [left, right], shape, operator=operator)
+
+
+def combine_constants(b: Builder, operator: str, left: Array, right: Array) -> Array:
+    """The same for constants. Training terms would round a weight off its grid."""
+    result = np.asarray(evaluate.OPERATORS[operator](left, right))
+    if operator not in _SIGNS or result.dtype.kind != "f" or left.shape != right.shape:
+        return result
+
+    def operands(array: Array) -> tuple[str, Array, Array] | None:
+        return b.sums[id(array)][1:] if id(array) in b.sums else None
+
+    for kept in _uncancelled(operator, left, right, operands, np.array_equal):
+        if np.allclose(result, kept, rtol=0, atol=100 * _ROUNDING * np.abs(kept).max(initial=0)):
+            return kept
+    b.sums[id(result)] = (result, operator, left, right)
+    return result
+
+
+def _uncancelled(
+    operator: str,
+    left: T,
+    right: T,
+    operands: Callable[[T], tuple[str, T, T] | None],
+    same: Callable[[T, T], bool],
+) -> list[T]:
+    """Each q for which `left operator right` is q + f - f, in any order."""
+    found = []
+    signed = [(1, left), (_SIGNS[operator], right)]
+    for (sign, inner), outer in (signed, signed[::-1]):
+        if (parts := operands(inner)) is None:
+            continue
+        inner_operator, first, second = parts
+        terms = [(sign, first), (sign * _SIGNS[inner_operator], second), outer]
+        for index, (kept_sign, kept) in enumerate(terms):
+            (one_sign, one), (other_sign, other) = terms[:index] + terms[index + 1 :]
+            if kept_sign == 1 and one_sign == -other_sign and same(one, other):
+                found.append(kept)
+    return found
+
+
+def _straight_through(b: Builder, operator: str, left: str, right: str) -> str | None:
+    """`(q(x) - f(x)).detach() + f(x)` trains with the slope of f, but its value is q(x)."""
+
+    def operands(tensor: str) -> tuple[str, str, str] | None:
+        node = b.makers[tensor]
+        if isinstance(node, g.Combine) and node.operator in _SIGNS:
+            return node.operator, node.inputs[0], node.inputs[1]
+        return None
+
+    for kept in _uncancelled(operator, left, right, operands, lambda x, y: _same(b, x, y)):
+        if b.shapes[kept] == b.shapes[left] and _is_quantised(b, kept):
+            return kept
+    return None
+
+
+def _is_quantised(b: Builder, tensor: str) -> bool:
+    for _ in range(_LONGEST_IDIOM):
+        node = b.makers[tensor]
+        if isinstance(node, DISCRETE) or not isinstance(node, (g.Elementwise, g.Pad)):
+            return isinstance(node, DISCRETE)
+        tensor = node.inputs[0]
+    return False
+
+
+def _same(b: Builder, first: str, second: str) -> bool:
+    """Whether two tensors are made alike. Not every exporter merges repeated work."""
+    pending, compared = [(first, second)], set()
+    while pending:
+        pair = pending.pop()
+        if pair[0] == pair[1] or pair in compared:
+            continue
+        compared.add(pair)
+        one, other = (b.makers[tensor] for tensor in pair)
+        if len(compared) > _LONGEST_IDIOM or type(one) is not type(other):
+            return False
+        if not isinstance(one, (g.Elementwise, g.Combine, g.Pad)):
+            return False
+        if not all(map(np.array_equal, _settings(one), _settings(other))):
+            return False
+        pending += zip(one.inputs, other.inputs)
+    return True
+
+
+def _settings(node: g.Node) -> list[Any]:
+    return [value for name, value in vars(node).items() if name not in ("name", "inputs", "output")]
+
+
+def _leaky_relu(b: Builder, plain: str, scaled: str) -> str | None:
+    """TensorFlow 1 writes it as max(x, slope * x)."""
+    node = b.makers[scaled]
+    if not isinstance(node, g.Arithmetic) or (node.operator, node.inputs) != ("mul", (plain,)):
+        return None
+    if (node.constant > 1).any():
+        return None
+    return b.add(g.LeakyRelu, [plain], b.shapes[plain], slope=node.constant)
+
+
+def _activation(b: Builder, left: str, right: str) -> str | None:
+    """A product such as x * sigmoid(x). There are many spellings, so it is known by its values."""
+    shape = b.shapes[left]
+    if left == right:
+        return b.add(g.Function, [left], shape, function="power", parameter=2.0)
+    x = np.append(_PROBE, [1, _GATE_IS_OPEN]).reshape(-1, 1, 1)
+    for root in (left, right, *b.makers[left].inputs, *b.makers[right].inputs):
+        values = {root: x}
+        if not _follow(b, [left, right], values):
+            continue
+        y = values[left] * values[right]
+        at_one, factor = y.flat[-2], y.flat[-1] / _GATE_IS_OPEN
+        steepness = float(np.float32(np.log(at_one / (factor - at_one))))
+        for name in _GATED:
+            parameter = steepness if name == "swish" else 1.0
+            expected = factor * FUNCTIONS[name].value(x, parameter)
+            if factor and (np.abs(y - expected) <= _ROUNDING * np.abs(factor * x)).all():
+                tensor = b.add(g.Function, [root], shape, function=name, parameter=parameter)
+                if abs(factor - 1) <= _ROUNDING:
+                    return tensor
+                constant = np.full((1, 1, 1), factor, np.float32)
+                return b.add(g.Arithmetic, [tensor], shape, operator="mul", constant=constant)
+    return None
+
+
+def _follow(b: Builder, tensors: Sequence[str], values: dict[str, Array], depth: int = 0) -> bool:
+    """Adds the tensors to `values`, if each is one continuous function of what is there."""
+    for tensor in tensors:
+        if tensor in values:
+            continue
+        node = b.makers.get(tensor)
+        if not isinstance(node, (g.Arithmetic, g.Clip, g.Function, g.Combine)):
+            return False
+        if isinstance(node, g.Arithmetic) and node.constant.size > 1:
+            return False
+        if len(values) + depth > _LONGEST_IDIOM or not _follow(b, node.inputs, values, depth + 1):
+            return False
+        inputs = (values[name] for name in node.inputs)
+        values[tensor] = evaluate.apply(node, *inputs, dtype=np.float64)
+    return True
