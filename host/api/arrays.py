@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from host.errors import XnoriteError
-from host.ir.signature import InputSpec, Signature
+from host.ir.signature import InputSpec, Pixels, Signature
 
 Array = NDArray[Any]
 Arrays = tuple[Array, ...]
 """One for each input of a model, with the same number of samples on the first axis."""
 
 
-def checked(signature: Signature, x: Any) -> Arrays:
-    """`x`, an array or a dict of them, as pixels or in each input's own type."""
+class Checked(NamedTuple):
+    arrays: Arrays
+    """Pixels, or else in each input's own type."""
+    pixels: Pixels
+    """The type no longer tells, since an input's own may be uint8 too."""
+
+
+def checked(signature: Signature, x: Any) -> Checked:
+    """Takes an array, or a dict of them."""
     arrays = []
     for spec, given in zip(signature.inputs, in_order(signature, x)):
         called = describe(signature, spec)
         array = as_array(given, called)
-        array = array.reshape(count_samples(spec, array.shape, array.dtype, called), *spec.shape)
-        arrays.append(array if array.dtype == np.uint8 else own_input(array, spec.dtype, called))
+        samples = count_samples(spec, array.shape, array.dtype, called)
+        arrays.append(array.reshape(samples, *spec.shape))
     check_counts(signature, [len(array) for array in arrays])
-    return tuple(arrays)
+    return _typed(signature, arrays)
 
 
-def frames(signature: Signature, source: Any) -> Iterator[Arrays]:
+def _typed(signature: Signature, arrays: list[Array]) -> Checked:
+    pixels = tuple(x.dtype == np.uint8 for x in arrays)
+    typed = tuple(
+        x if is_pixels else own_input(x, spec.dtype, describe(signature, spec))
+        for spec, x, is_pixels in zip(signature.inputs, arrays, pixels)
+    )
+    return Checked(typed, pixels)
+
+
+def frames(signature: Signature, source: Any) -> Iterator[Checked]:
     """Each frame of a stream, checked, and copied because a camera may use its buffer again."""
     if isinstance(source, (Mapping, str, bytes)) or not isinstance(source, Iterable):
         raise XnoriteError(
@@ -37,16 +53,15 @@ def frames(signature: Signature, source: Any) -> Iterator[Arrays]:
     return (_frame(signature, frame, number) for number, frame in enumerate(source))
 
 
-def _frame(signature: Signature, frame: Any, number: int) -> Arrays:
+def _frame(signature: Signature, frame: Any, number: int) -> Checked:
     arrays = []
     try:
         for spec, given in zip(signature.inputs, in_order(signature, frame)):
             called = describe(signature, spec)
-            x = _in_own_order(spec, as_array(given, called).copy(), called)
-            arrays.append(x if x.dtype == np.uint8 else own_input(x, spec.dtype, called))
+            arrays.append(_in_own_order(spec, as_array(given, called).copy(), called))
+        return _typed(signature, arrays)
     except XnoriteError as error:
         raise XnoriteError(f"frame {number}: {error}") from None
-    return tuple(arrays)
 
 
 def _in_own_order(spec: InputSpec, x: Array, called: str) -> Array:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from host.api import arrays, conv2d
-from host.api.arrays import Array, Arrays
+from host.api.arrays import Array, Arrays, Checked
 from host.api.model import LoadedModel, Model, Part
 from host.api.result import Result
 from host.compiler import Plan
@@ -121,7 +121,7 @@ class Device(ABC):
         return tally.result(names, outputs)
 
     def _stream(
-        self, model: LoadedModel, frames: Iterator[Arrays]
+        self, model: LoadedModel, frames: Iterator[Checked]
     ) -> Generator[Result, None, None]:
         names = [output.name for output in model.signature.outputs]
         parts = (part for frame in frames for part in model.parts(frame))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from host.api import arrays
-from host.api.arrays import Arrays
+from host.api.arrays import Arrays, Checked
 from host.api.pixels import normalised, plain, spell
 from host.ir.graph import Graph
 from host.ir.network import Network
@@ -107,9 +107,10 @@ class LoadedModel(Model, ABC):
         """Checks `x`, gives it a batch axis, and picks the network that takes each sample."""
         return self.parts(arrays.checked(self.signature, x))
 
-    def parts(self, inputs: Arrays) -> list[Part]:
+    def parts(self, checked: Checked) -> list[Part]:
         """The same for arrays that have been checked."""
-        pixels = given = tuple(x.dtype == np.uint8 for x in inputs)
+        inputs, given = checked
+        pixels = given
         if given not in self.variants:
             pixels = next(v for v in self.variants if all(np.less_equal(v, given)))
             inputs = tuple(

@@ -147,7 +147,7 @@ def decode(contents: bytes, types: Iterable[Stored]) -> Any:
                 raise ValueError(f"a {name} has a {key!r:.40}, which this xnorite does not know")
             if not _conforms(item, hints[stored.fields[key]]):
                 raise ValueError(f"the {key} of a {name} has the wrong type")
-        return stored.kind(**{stored.fields[key]: item for key, item in fields.items()})
+        return stored.make(fields)
 
     budget = 2 * MAX_BYTES
     return build(json.loads(contents[: start - 1]))

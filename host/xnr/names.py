@@ -7,11 +7,12 @@ here keeps the stored names for ever. A field that is added needs a default, for
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from host.ir import graph, host_ops, network
 from host.ir.signature import InputSpec, OutputSpec, Signature
 from host.xnr import contents, version_1
-from hw.config import Config
+from hw.config import SHIPPED, Config
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,16 @@ class Stored:
     kind: type
     fields: dict[str, str]
     """From each stored name to the class's attribute."""
+
+    def make(self, fields: dict[str, Any]) -> Any:
+        attributes = {self.fields[name]: value for name, value in fields.items()}
+        try:
+            return self.kind(**attributes)
+        except ValueError:
+            if self.kind is not Config:
+                raise
+            # Sizes that can no longer be built are no reason to refuse a network.
+            return SHIPPED
 
 
 def stored(name: str, kind: type, fields: str, **renamed: str) -> Stored:

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import host
+from host import xnr
 from host.api.accelerator import Accelerator
 from host.runtime.sim import SimPort
-from hw.config import TINY
+from host.xnr import container
+from hw.config import SHIPPED, TINY
 from sim_tests.command import xnorite
 
 VERSION_1 = Path(__file__).parents[1] / "host" / "version_1"
@@ -47,6 +49,19 @@ def test_compiling_a_compiled_model_upgrades_it(tmp_path):
     old, new = (host.load(path) for path in (VERSION_1 / "demo.xnr", tmp_path / "new.xnr"))
     assert (old.inputs, old.outputs) == (new.inputs, new.outputs)
     np.testing.assert_array_equal(device.run(new, pixels).output, device.run(old, pixels).output)
+
+
+def test_files_outlive_the_sizes_that_they_name(tmp_path):
+    """As if a later core had dropped a choice, and had a size that version 1 did not know."""
+    for name in ("demo.xnr", "random_1.replay"):
+        contents = container.unseal(VERSION_1 / name)
+        older = contents.replace(b'"rows":4,', b"", 1)
+        unbuildable = contents.replace(b'"rows":4,', b'"rows":99,', 1)
+        for changed in (older, unbuildable):
+            assert changed != contents
+            (tmp_path / name).write_bytes(container.seal(changed, version=1))
+            read = xnr.read if name.endswith(".xnr") else xnr.read_replay
+            assert read(tmp_path / name).config.rows == SHIPPED.rows
 
 
 def test_a_replay_runs_on_todays_gateware():

@@ -223,3 +223,14 @@ def test_the_other_formats_go_by_their_own_names(make):
     a, b = np.random.default_rng(0).normal(size=(2, 5, 2, 3, 4)).astype(np.float32)
     outputs = host.open_device("numpy").run(host.load(path), {other: b, "x": a}).outputs
     assert_same(outputs, dict(zip(names, (a * b, a - b))))
+
+
+def test_other_integers_are_the_own_input_of_a_model_that_takes_uint8():
+    model = Lite((1, 4), "uint8", (0.5, 10))
+    model.add("DEQUANTIZE", model.x, shape=(1, 4))
+    Path("m.tflite").write_bytes(model.bytes())
+    loaded, device = host.load("m.tflite", std=100), host.open_device("numpy")
+    raw = np.array([[0, 10, 100, 255]])
+    for result in (device.run(loaded, raw), *device.stream(loaded, raw)):
+        np.testing.assert_array_equal(result.output, (raw - 10) * 0.5)
+    np.testing.assert_array_equal(device.run(loaded, raw.astype(np.uint8)).output, [[0, 0, 1, 2.5]])
