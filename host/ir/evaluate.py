@@ -23,6 +23,9 @@ _GRID_MAGNITUDES = 256
 
 def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
     """One node, computed in `dtype`. An `Elementwise` takes any array that ends in (H, W, C)."""
+    if isinstance(node, g.Unpack):  # A float32 cannot hold a whole word.
+        words = np.ascontiguousarray(inputs[0], "<i4")
+        inputs = (np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little"),)
     with np.errstate(all="ignore"):
         return _compute(node, *(np.asarray(x, dtype) for x in inputs))
 
@@ -71,10 +74,15 @@ def _compute(node: g.Node, *inputs: Array) -> Array:
     raise TypeError(f"{type(node).__name__} has no meaning")
 
 
+def permuted(node: g.Permute, x: Array) -> Array:
+    """The node's rearrangement alone, in the type of `x`."""
+    y = x.reshape(len(x), *node.split).transpose(0, *(axis + 1 for axis in node.axes))
+    return y.reshape(len(x), *node.shape)
+
+
 @_compute.register(g.Permute)
 def _permute(node: g.Permute, x: Array) -> Array:
-    y = x.reshape(len(x), *node.split).transpose(0, *(axis + 1 for axis in node.axes))
-    y = y.reshape(len(x), *node.shape)
+    y = permuted(node, x)
     return y if node.dtype == "float32" else y.astype(node.dtype)
 
 

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from host.importers import read_graph
 from host.importers.blueoil.schema import GraphDef
-from host.importers.qonnx import CUSTOM
+from host.importers.qonnx.domains import CUSTOM
 from host.ir import evaluate
 
 
@@ -53,10 +53,11 @@ class Onnx:
         if not kind[0].isupper():
             raise AttributeError(kind)
 
-        def add(*inputs, outputs=1, **attributes):
+        def add(*inputs, outputs=1, domain=None, **attributes):
             name = f"{kind}_{len(self.nodes)}"
             made = [f"{name}.{index}" for index in range(outputs)]
-            domain = "qonnx.custom_op.general" if kind in CUSTOM else None
+            if domain is None and kind in CUSTOM:
+                domain = "qonnx.custom_op.general"
             inputs = [self.constant(value) for value in inputs]
             self.nodes.append(
                 helper.make_node(kind, inputs, made, name, None, domain, **attributes)
@@ -76,7 +77,8 @@ class Onnx:
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)
         y = helper.make_tensor_value_info(self.nodes[-1].output[-1], self.output_type, None)
         graph = helper.make_graph(self.nodes, "test", [x], [y], self.initializers)
-        opsets = [helper.make_opsetid("", self.opset)]
+        versions = {**{node.domain: 1 for node in self.nodes}, "": self.opset}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
     def bytes(self):
@@ -143,6 +145,7 @@ class Lite:
     def __init__(self, shape, dtype="float32", grid=None):
         self.tensors, self.operators = [], []
         self.x = self.tensor(shape, dtype, grid)
+        self.more_inputs, self.more_outputs, self.names = [], [], {}
 
     def tensor(self, shape, dtype, grid=None, data=b""):
         self.tensors.append((shape, dtype, grid, data))
@@ -187,6 +190,8 @@ class Lite:
                 fields["Quantization"] = table(
                     "QuantizationParameters", Scale=scale, ZeroPoint=zero
                 )
+            if index in self.names:
+                fields["Name"] = b.CreateString(self.names[index])
             tensors.append(table("Tensor", Buffer=index, **fields))
         for index, (kind, inputs, outputs, options, settings) in enumerate(self.operators):
             code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
@@ -199,7 +204,10 @@ class Lite:
             elif settings:
                 fields["CustomOptions"] = b.CreateByteVector(bytes(flexbuffers.Dumps(settings)))
             operators.append(table("Operator", OpcodeIndex=index, **fields))
-        ends = {"Inputs": numbers([self.x]), "Outputs": numbers(self.operators[-1][2])}
+        ends = {
+            "Inputs": numbers([self.x, *self.more_inputs]),
+            "Outputs": numbers([*self.operators[-1][2], *self.more_outputs]),
+        }
         graph = table("SubGraph", Tensors=tables(tensors), Operators=tables(operators), **ends)
         lists = {"OperatorCodes": codes, "Subgraphs": [graph], "Buffers": buffers}
         model = table("Model", Version=3, **{name: tables(each) for name, each in lists.items()})
