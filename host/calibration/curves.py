@@ -1,0 +1,125 @@
+"""Functions of straight pieces, which are what a `Requantise` computes. Arrays are float64 [C]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from host.calibration import smooth
+from host.calibration.statistics import Array, Range, hull
+from host.ir import graph as g
+from host.lowering import steps
+from host.lowering.steps import Steps
+from host.lowering.values import HostFallback
+
+
+class Bend(NamedTuple):
+    """Two lines that meet at (`knee`, `level`)."""
+
+    knee: Array
+    level: Array
+    below: Array
+    above: Array
+    """The slopes on either side."""
+
+    @classmethod
+    def line(cls, scale: Array, offset: Array) -> Bend:
+        return cls(np.zeros_like(scale), offset, scale, scale)
+
+    @property
+    def straight(self) -> Array:
+        return self.below == self.above
+
+    @property
+    def steeper(self) -> Array:
+        return np.where(np.abs(self.below) > np.abs(self.above), self.below, self.above)
+
+    def at(self, x: Array) -> Array:
+        return self.level + (x - self.knee) * np.where(x < self.knee, self.below, self.above)
+
+    def image(self, span: Range) -> Range:
+        return hull(self.at(span), self.at(np.clip(self.knee, *span)))
+
+    def after(self, line: Bend) -> Bend:
+        """This bend of a straight line, as one bend."""
+        scale, flat = line.above, line.above == 0
+        knee = line.knee + (self.knee - line.level) / np.where(flat, 1, scale)
+        return Bend(
+            knee=np.where(flat, 0, knee),
+            level=np.where(flat, self.at(line.level), self.level),
+            below=np.where(scale < 0, self.above, self.below) * scale,
+            above=np.where(scale < 0, self.below, self.above) * scale,
+        )
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One or more bends in turn, and then a clamp, which saturation often gives for nothing."""
+
+    bends: tuple[Bend, ...]
+    low: Array
+    high: Array
+    domain: Range
+    """What the input is expected to be."""
+
+    @classmethod
+    def line(cls, scale: Array, offset: Array, domain: Range) -> Curve:
+        far = np.full_like(scale, np.inf)
+        return cls((Bend.line(scale, offset),), -far, far, domain)
+
+    @property
+    def expected(self) -> Range:
+        span = self.domain
+        for bend in self.bends:
+            span = bend.image(span)
+        return span.clip(self.low, self.high)
+
+    def then(self, chain: Steps) -> Curve:
+        curve = self
+        for step in chain:
+            curve = curve._step(step)
+        return curve
+
+    def affine(self, factor: Array | float, addend: Array | float) -> Curve:
+        *earlier, last = self.bends
+        level = last.level * factor + addend
+        last = Bend(last.knee, level, last.below * factor, last.above * factor)
+        ends = np.stack([self.low, self.high]) * np.where(factor == 0, 1, factor) + addend
+        low, high = np.where(factor == 0, [[-np.inf], [np.inf]], np.sort(ends, axis=0))
+        return replace(self, bends=(*earlier, last), low=low, high=high)
+
+    def unclamped(self, saturates: Range | None = None) -> Curve:
+        """With the clamp made into bends, except where the result `saturates` sooner anyway."""
+        far = np.full_like(self.low, np.inf)
+        least, greatest = (-far, far) if saturates is None else saturates
+        curve = replace(self, low=-far, high=far)
+        for bound, needed, is_low in (
+            (self.low, self.low > least, True),
+            (self.high, self.high < greatest, False),
+        ):
+            if needed.any():
+                knee, flat, one = np.where(needed, bound, 0), 1.0 - needed, np.ones_like(far)
+                curve = curve._bent(Bend(knee, knee, *((flat, one) if is_low else (one, flat))))
+        return curve
+
+    def _bent(self, bend: Bend) -> Curve:
+        *earlier, last = self.bends
+        more = (bend.after(last),) if last.straight.all() else (last, bend)
+        return replace(self, bends=(*earlier, *more))
+
+    def _step(self, step: g.Elementwise) -> Curve:
+        if (affine := steps.as_affine(step)) is not None:
+            return self.affine(*affine)
+        if (clamp := steps.as_clamp(step)) is not None:
+            return replace(self, low=self.low.clip(*clamp), high=self.high.clip(*clamp))
+        zeros = np.zeros_like(self.low)
+        if (slope := steps.as_leak(step)) is not None:
+            return self.unclamped()._bent(Bend(zeros, zeros, zeros + slope, zeros + 1))
+        if not isinstance(step, g.Function):
+            raise HostFallback(f"the accelerator has no {type(step).__name__.lower()}")
+        curve = self.unclamped()
+        for fields in smooth.bends(step, float(self.expected.min()), float(self.expected.max())):
+            curve = curve._bent(Bend(*(zeros + field for field in fields)))
+        return curve
