@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +14,49 @@ from host.ir.graph import Graph
 from hw.config import Config
 
 
-def load(path: str | os.PathLike[str], mean: Any = None, std: Any = None) -> LoadedModel:
+def load(
+    path: str | os.PathLike[str], mean: Any = None, std: Any = None, calibration: Any = None
+) -> LoadedModel:
     """Reads a QONNX (.onnx, .onnx.gz), Blueoil (.pb), Larq (.tflite) or .xnr file.
 
     Pictures and uint8 arrays are pixels, and the model's input is (pixel - mean) / std. Each is
     one number or one per channel, or a dict of those by the input's name. The defaults are 0 and
     255. A .xnr file has its own.
+
+    `calibration` is typical samples, in any form that `Device.run` takes. It permits rounding:
+    float weights and float tensors become integers, so that they run on the accelerator.
     """
     if not isinstance(path, (str, os.PathLike)):
         raise XnoriteError(f"the model must be given as a path, not as {type(path).__name__}")
     path = Path(path)
     if path.suffix.lower() == ".xnr":
-        return _load_compiled(path, mean, std)
+        model = _load_compiled(path, mean, std)
+        return model if calibration is None else calibrated(model, lambda: [calibration])
 
     from host.importers import read_graph
 
-    return from_graph(read_graph(path), mean, std)
+    return from_graph(read_graph(path), mean, std, calibration)
 
 
-def from_graph(graph: Graph, mean: Any = None, std: Any = None) -> SourceModel:
+def from_graph(
+    graph: Graph, mean: Any = None, std: Any = None, calibration: Any = None
+) -> LoadedModel:
     """All that happens to a graph between importing and lowering happens here."""
-    return SourceModel(pixels.signature_of(graph, mean, std), graph)
+    model = SourceModel(pixels.signature_of(graph, mean, std), graph)
+    return model if calibration is None else calibrated(model, lambda: [calibration])
+
+
+def calibrated(model: LoadedModel, batches: Callable[[], Iterable[Any]]) -> LoadedModel:
+    """The same model with rounding. `batches` gives the samples a few at a time."""
+    if not isinstance(model, SourceModel):
+        raise XnoriteError(
+            "a .xnr file is already compiled, and cannot be calibrated; "
+            "calibrate the source model when you compile it"
+        )
+
+    from host.api.calibrated import CalibratedModel
+
+    return CalibratedModel(model.signature, model.graph, batches)
 
 
 def save(path: Path, model: LoadedModel, config: Config) -> None:

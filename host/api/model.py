@@ -145,6 +145,10 @@ class SourceModel(LoadedModel):
         self.graph = graph
         self._lowered: dict[tuple[Pixels, float], Lowered] = {}
 
+    def with_graph(self, graph: Graph) -> SourceModel:
+        """Another graph on the same inputs."""
+        return SourceModel(self.signature, graph)
+
     def variant(self, pixels: Pixels) -> Network:
         return self._lower(pixels).network
 

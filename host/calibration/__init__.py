@@ -56,11 +56,10 @@ def lower_graph(calibration: Calibration, signature: Signature, pixels: Pixels) 
     values: dict[str, list[Part]] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            if any(name in graph.shapes and name not in values for name in node.inputs):
-                if node not in specs:
-                    continue  # It is a step of a quantiser that went before its max pool.
             if node in specs:
                 tensor, parts = node.output, [_start(b, node, specs[node], normalise.get(node))]
+            elif node.inputs[0] not in values:
+                continue  # It is a step of a quantiser that went before its max pool.
             else:
                 tensor, parts = _lower_node(b, node, [values[name] for name in node.inputs])
             values[tensor] = forms.shared(b, parts) if len(b.readers.of[tensor]) > 1 else parts

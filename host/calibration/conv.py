@@ -85,7 +85,9 @@ def sliced(b: Builder, part: Part, channels: slice | Array, place: Place) -> Par
     return Part(sums, scale, offset, start, place, for_channels(part.steps, channels))
 
 
-def _own_weights(b: Builder, node: g.Conv, grid: QuantisedWeights, x: Part) -> weights.Weights | None:
+def _own_weights(
+    b: Builder, node: g.Conv, grid: QuantisedWeights, x: Part
+) -> weights.Weights | None:
     """Gains on the channels of a picture would multiply the time of the costliest layer."""
     own = weights.kept(node, grid, x.scale)
     return None if own is not None and own.gains is not None and b.on_host(x) else own

@@ -101,10 +101,10 @@ class Curve:
         ):
             if needed.any():
                 knee, flat, one = np.where(needed, bound, 0), 1.0 - needed, np.ones_like(far)
-                curve = curve._bent(Bend(knee, knee, *((flat, one) if is_low else (one, flat))))
+                curve = curve.bent(Bend(knee, knee, *((flat, one) if is_low else (one, flat))))
         return curve
 
-    def _bent(self, bend: Bend) -> Curve:
+    def bent(self, bend: Bend) -> Curve:
         *earlier, last = self.bends
         more = (bend.after(last),) if last.straight.all() else (last, bend)
         return replace(self, bends=(*earlier, *more))
@@ -116,10 +116,10 @@ class Curve:
             return replace(self, low=self.low.clip(*clamp), high=self.high.clip(*clamp))
         zeros = np.zeros_like(self.low)
         if (slope := steps.as_leak(step)) is not None:
-            return self.unclamped()._bent(Bend(zeros, zeros, zeros + slope, zeros + 1))
+            return self.unclamped().bent(Bend(zeros, zeros, zeros + slope, zeros + 1))
         if not isinstance(step, g.Function):
             raise HostFallback(f"the accelerator has no {type(step).__name__.lower()}")
         curve = self.unclamped()
         for fields in smooth.bends(step, float(self.expected.min()), float(self.expected.max())):
-            curve = curve._bent(Bend(*(zeros + field for field in fields)))
+            curve = curve.bent(Bend(*(zeros + field for field in fields)))
         return curve

@@ -101,7 +101,9 @@ def floats(b: Builder, parts: Parts) -> Part:
     """One float tensor on the host, with no steps."""
     key = ("floats", tuple(parts))
     if key not in b.made:
-        done = [_floats(b, p if b.on_host(p) else quantised(b, p), hosted.CONVERSION) for p in parts]
+        done = [
+            _floats(b, p if b.on_host(p) else quantised(b, p), hosted.CONVERSION) for p in parts
+        ]
         if len(done) > 1:
             place = whole(parts)
             name, shape = b.readers.makers[place.tensor].name, b.graph.shapes[place.tensor]

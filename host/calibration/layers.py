@@ -28,10 +28,8 @@ def lower_node(b: Builder, node: g.Node, inputs: list[Parts]) -> list[Part]:
             raise HostFallback("it lays the output out as the model gives it")
         if type(node) not in _RULES:
             raise HostFallback("the accelerator has no such operation; it costs no MACs")
-        held = [part for parts in inputs for part in parts]
-        if not isinstance(node, g.Conv) and all(map(b.on_host, held)):
-            if node.output not in b.readers.wanted or all(map(b.is_float, held)):
-                raise HostFallback("its input is on the host; it costs no MACs")
+        if _stays_on_host(b, node, [part for parts in inputs for part in parts]):
+            raise HostFallback("its input is on the host; it costs no MACs")
         return _RULES[type(node)](b, node, *inputs)
     except HostFallback as reason:
         tensors = [forms.floats(b, parts).tensor for parts in inputs]
@@ -40,6 +38,12 @@ def lower_node(b: Builder, node: g.Node, inputs: list[Parts]) -> list[Part]:
         if isinstance(node, g.Permute):
             return [replace(inputs[0][0], tensor=tensor)]
         return [b.part(tensor, 1.0, 0.0, _all_of(node))]
+
+
+def _stays_on_host(b: Builder, node: g.Node, inputs: Parts) -> bool:
+    if isinstance(node, g.Conv) or not all(map(b.on_host, inputs)):
+        return False
+    return node.output not in b.readers.wanted or all(map(b.is_float, inputs))
 
 
 def _all_of(node: g.Node) -> Place:
@@ -135,7 +139,9 @@ def _concat(b: Builder, node: g.Concat, *inputs: Parts) -> list[Part]:
 def _select(b: Builder, node: g.Select, parts: Parts) -> list[Part]:
     if len(parts) == 1 and (piece := conv.sliced(b, parts[0], node.channels, _all_of(node))):
         return [piece]
-    return _moved(b, node, forms.narrow(b, parts), net.Select, node.channels, channels=node.channels)
+    return _moved(
+        b, node, forms.narrow(b, parts), net.Select, node.channels, channels=node.channels
+    )
 
 
 def _space_to_depth(b: Builder, node: g.SpaceToDepth, parts: Parts) -> list[Part]:

@@ -16,7 +16,8 @@ def execute(args: argparse.Namespace) -> int:
     from host import demo, inputs
     from host.inputs.labels import Labels
 
-    vars(args).update(model=demo.MODEL, mean=None, std=None, jobs=1, save_replay=None)
+    vars(args).update(model=demo.MODEL, mean=None, std=None, calibrate=None)
+    vars(args).update(jobs=1, save_replay=None)
     run.check_outputs(args, [demo.MODEL])
     model = options.load_model(args)
     samples = inputs.open_samples([demo.PICTURES], model, terminal.notice)

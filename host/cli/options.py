@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from host import inputs
+from host import files, inputs
 from host.api import loading
 from host.api.pixels import spell
 from host.cli import terminal
@@ -19,6 +19,10 @@ from hw.config import SHIPPED
 
 if TYPE_CHECKING:
     from host.api.model import LoadedModel
+
+_CALIBRATION_BATCH = 16
+_OUTPUTS = ("output", "report", "save_replay", "html", "vcd")
+"""The arguments that name a file to write, which must not be one of the calibration samples."""
 
 
 def at_least(least: int, most: int = (1 << 32) - 1) -> Callable[[str], int]:
@@ -62,6 +66,14 @@ class _PerInput(argparse.Action):
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", type=Path, help="a .onnx, .onnx.gz, .pb, .tflite or .xnr file"
+    )
+    parser.add_argument(
+        "--calibrate",
+        metavar="INPUT",
+        type=Path,
+        action="append",
+        help="round float layers so that they run on the accelerator, with ranges from these"
+        " typical samples: a folder of pictures, a picture, a .npy or a .npz file",
     )
     pixels = parser.add_argument_group(
         "pixels",
@@ -127,6 +139,21 @@ def load_model(args: argparse.Namespace) -> LoadedModel:
         called = "input" if len(specs) == 1 else f"input {spec.name!r}"
         scaling = f"mean {_commas(spec.mean)}, std {_commas(spec.std)}"
         terminal.say(f"{args.model.name}: {called} {spell(spec.shape)}, {scaling}")
+    return _calibrated(args, model) if args.calibrate else model
+
+
+def _calibrated(args: argparse.Namespace, model: LoadedModel) -> LoadedModel:
+    samples = inputs.open_samples(args.calibrate, model, terminal.notice)
+    files.check_outputs([getattr(args, name, None) for name in _OUTPUTS], samples.files)
+
+    def batches() -> Iterator[Any]:
+        with terminal.Progress("Calibrating", len(samples)) as progress:
+            for start, stop in samples.batches(_CALIBRATION_BATCH):
+                yield samples.read(start, stop)
+                progress(stop)
+
+    model = loading.calibrated(model, batches)
+    terminal.say(f"Calibrated on {terminal.count(len(samples), 'sample')}.")
     return model
 
 

@@ -63,6 +63,7 @@ def _check_signature(signature: Signature) -> None:
 
 def _check_network(network: net.Network, signature: Signature, pixels: Pixels) -> None:
     tensors, made = network.tensors, set(network.inputs)
+    makers: dict[str, net.Op] = {}
     dtypes = {
         name: "uint8" if is_pixels else spec.dtype
         for name, spec, is_pixels in zip(network.inputs, signature.inputs, pixels)
@@ -85,9 +86,12 @@ def _check_network(network: net.Network, signature: Signature, pixels: Pixels) -
                 _check_host_op(op, network, dtypes)
             else:
                 _check_accelerator_op(op, tensors)
+            if isinstance(op, net.Requantise):
+                _check_requantise(op, tensors, makers)
         except Exception as error:
             raise ValueError(f"in layer {op.name!r:.80}, {error}") from error
         made.add(op.output)
+        makers[op.output] = op
     computed = made.difference(network.inputs).issuperset(network.outputs)
     _require(computed and fits(network.outputs, signature.outputs), "the output")
 
@@ -107,11 +111,12 @@ def _check_accelerator_op(op: net.Op, tensors: dict[str, net.Tensor]) -> None:
         _require(_whole(op.multipliers, (len(inputs), channels), -most, most - 1), "a multiplier")
         _require(_whole(np.array(op.shifts), (len(inputs),), 0, 31), "a shift")
         _require(_whole(op.bias, (channels,), *limits.INT32), "the bias")
-    else:
+    elif not isinstance(op, net.Requantise):
         _require(len(inputs) == 1, "the number of inputs")
     if isinstance(op, net.Conv):
         _require(op.weights.dtype.kind in "iu", "the weights' type")
         _require(abs(op.pad_value) <= limits.INT32[1], "the padding's value")
+        _require(op.gains is None or _whole(op.gains, (channels,), 1, net.MAX_GAIN), "a gain")
     elif isinstance(op, net.Threshold):
         table = op.table
         _require(table.dtype == np.int64 and table.shape[:-1] == (channels,), "the table's shape")
@@ -123,6 +128,35 @@ def _check_accelerator_op(op: net.Op, tensors: dict[str, net.Tensor]) -> None:
     _check_geometry(op, inputs, output)
     if why := limits.why_unsupported(op, tensors):
         raise ValueError(why)
+
+
+def _check_requantise(
+    op: net.Requantise, tensors: dict[str, net.Tensor], makers: dict[str, net.Op]
+) -> None:
+    def is_stream(name: str) -> bool:
+        maker = makers.get(name)
+        return isinstance(maker, net.Requantise) and maker.digits == net.STREAM_DIGITS
+
+    first, *residuals = op.inputs
+    shape, maker = tensors[first].shape, makers.get(first)
+    sums = isinstance(maker, net.Conv) or (isinstance(maker, net.Pool) and maker.mode == "sum")
+    _require(sums or tensors[first].narrow or is_stream(first), "the first input")
+    fitting = all(is_stream(name) and tensors[name].shape == shape for name in residuals)
+    _require(len(residuals) <= 1 and fitting, "the residual")
+
+    one, two = shape[-1:], (2, shape[-1])
+    _require(_whole(op.offset, one, *limits.INT32), "an offset")
+    _require(_whole(op.multipliers, two, -(1 << 26), (1 << 26) - 1), "a multiplier")
+    _require(_whole(op.shifts, one, 10, 28) and (op.shifts % 6 == 4).all(), "a shift")
+    _require(_whole(op.knee, one, 0, (1 << 16) - 1), "a knee")
+    _require(_whole(op.slopes, two, -(1 << 17), (1 << 17) - 1), "a slope")
+    _require(_whole(op.lift, one, -(1 << 17), (1 << 17) - 1), "a lift")
+    arrays = (op.offset, op.multipliers, op.shifts, op.knee, op.slopes, op.lift)
+    _require(all(array.dtype == np.int64 for array in arrays), "an array's type")
+    plain_stream = op.digits == net.STREAM_DIGITS and op.base == 0 and not op.even
+    _require(1 <= op.digits <= 4 or plain_stream, "the number of digits")
+    low, high = tensors[op.output].bounds or (0, 0)
+    _require(op.base <= low and high < op.base + 4**op.digits, "the base")
 
 
 def _whole(array: Any, shape: tuple[int, ...], low: int, high: int) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from host.api.calibrated import CalibratedModel
 from host.api.model import LoadedModel, SourceModel
 from host.errors import XnoriteError
 from host.ir import graph as g
@@ -127,7 +128,8 @@ class Tuner:
         self, device: Device, graph: g.Graph, tensor: str, data: Data, progress: Progress
     ) -> Iterator[Array]:
         """`tensor` for each batch of the data."""
-        model = SourceModel(self._model.signature, parts.up_to(graph, tensor))
+        assert isinstance(self._model, (SourceModel, CalibratedModel))
+        model = self._model.with_graph(parts.up_to(graph, tensor))
         largest = max(math.prod(graph.shapes[name]) for name in (graph.input, tensor))
         size = min(max(1, _VALUES_AT_ONCE // largest), _SAMPLES_AT_ONCE)
         for number, x in enumerate(data.batches(size)):
