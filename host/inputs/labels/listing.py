@@ -67,6 +67,12 @@ def read_listing(path: Path, samples: Samples, classes: int) -> Listing:
     return listing
 
 
+def read_names(path: Path) -> list[str]:
+    """The class names of a list, or of a numbered table."""
+    rows = sheet.read(path)
+    return (_by_number(path, rows) or _in_order(rows, (0, 0))) if rows else []
+
+
 def _array_values(path: Path, classes: int) -> list[str]:
     array = open_array(path)
     if array.shape[1:] == (classes,) and ((array != 0).sum(axis=1) == 1).all():

@@ -1,0 +1,135 @@
+"""Each task's usual score, gathered one picture at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.datasets import NO_CLASS, Example
+from host.ir.task import Task
+from host.tasks import boxes, masks
+
+_MATCHING_OVERLAP = 0.5
+
+
+class Score(ABC):
+    name: str
+    """As a person reads it."""
+    key: str
+    """In a report."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.pictures = 0
+
+    def add(self, output: NDArray[Any], example: Example) -> None:
+        """`output` is the model's own, for this one picture."""
+        self.pictures += 1
+        self._add(output, example)
+
+    @abstractmethod
+    def _add(self, output: NDArray[Any], example: Example) -> None: ...
+
+    @abstractmethod
+    def by_class(self) -> dict[str, float]:
+        """Without the classes for which the score means nothing."""
+
+    @property
+    def value(self) -> float:
+        scores = list(self.by_class().values())
+        return sum(scores) / max(len(scores), 1)
+
+
+def score_for(task: Task) -> Score:
+    kinds = {"classify": Accuracy, "detect": MeanAveragePrecision, "segment": MeanIoU}
+    return kinds[task.kind](task)
+
+
+class Accuracy(Score):
+    name, key = "Accuracy", "accuracy"
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._seen = np.zeros(len(task.classes), np.int64)
+        self._right = np.zeros(len(task.classes), np.int64)
+
+    def _add(self, output: NDArray[Any], example: Example) -> None:
+        self._seen[example.label] += 1
+        self._right[example.label] += int(output.argmax()) == example.label
+
+    def by_class(self) -> dict[str, float]:
+        return _ratios(self.task, self._right, self._seen)
+
+    @property
+    def value(self) -> float:
+        return int(self._right.sum()) / max(self.pictures, 1)
+
+
+class MeanIoU(Score):
+    """Intersections and unions are summed over all pictures. The background is a class too."""
+
+    name, key = "Mean IoU", "mean_iou"
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._confusion = np.zeros((len(task.classes),) * 2, np.int64)
+
+    def _add(self, output: NDArray[Any], example: Example) -> None:
+        truth, found = example.read_mask(), masks.decode(output, example.size)
+        counted, classes = truth != NO_CLASS, len(self._confusion)
+        pairs = truth[counted].astype(np.intp) * classes + found[counted]
+        self._confusion += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+    def by_class(self) -> dict[str, float]:
+        shared = np.diag(self._confusion)
+        unions = self._confusion.sum(axis=0) + self._confusion.sum(axis=1) - shared
+        return _ratios(self.task, shared, unions)
+
+
+class MeanAveragePrecision(Score):
+    """As Pascal VOC has done since 2010: the area under the envelope of precision over recall."""
+
+    name, key = "mAP at 0.5", "map_50"
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._objects = np.zeros(len(task.classes), np.int64)
+        self._found: list[list[tuple[float, bool]]] = [[] for _ in task.classes]
+        """For each class, every box's score and whether it was right."""
+
+    def _add(self, output: NDArray[Any], example: Example) -> None:
+        found = boxes.decode(output, example.size, self.task.max_overlap)
+        self._objects += np.bincount(
+            example.labels[~example.difficult], minlength=len(self._objects)
+        )
+        same_class = found.labels[:, None] == example.labels
+        overlaps = boxes.overlaps(found.corners, example.boxes) * same_class
+        taken: set[int] = set()
+        for label, score, overlap in zip(found.labels, found.scores, overlaps):
+            if overlap.max(initial=0) < _MATCHING_OVERLAP:
+                self._found[label].append((score, False))
+            elif not example.difficult[nearest := int(overlap.argmax())]:
+                self._found[label].append((score, nearest not in taken))
+                taken.add(nearest)
+
+    def by_class(self) -> dict[str, float]:
+        return {
+            name: _average_precision(found, objects)
+            for name, found, objects in zip(self.task.classes, self._found, self._objects)
+            if objects
+        }
+
+
+def _average_precision(found: list[tuple[float, bool]], objects: int) -> float:
+    right = np.array([hit for _, hit in sorted(found, key=lambda box: -box[0])], bool)
+    precision = np.cumsum(right) / np.arange(1, len(right) + 1)
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(envelope[right].sum() / objects)
+
+
+def _ratios(task: Task, parts: NDArray[Any], wholes: NDArray[Any]) -> dict[str, float]:
+    rows = zip(task.classes, parts, wholes)
+    return {name: float(part / whole) for name, part, whole in rows if whole}
