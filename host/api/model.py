@@ -63,6 +63,16 @@ class Model:
         """Of one sample of the first input, in the model's own axis order."""
         return self._signature.inputs[0].shape
 
+    @property
+    def task(self) -> str | None:
+        """classify, detect or segment, for a model from `xnorite train` or `xnorite finetune`."""
+        return self._signature.task.kind if self._signature.task else None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the task's classes, in the order of the output."""
+        return self._signature.task.classes if self._signature.task else ()
+
     def __repr__(self) -> str:
         inputs = self._signature.inputs
         described = (

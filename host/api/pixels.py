@@ -22,6 +22,10 @@ def signature_of(graph: g.Graph, mean: Any = None, std: Any = None) -> Signature
     usual = [
         _usual_spec(graph, source, entry) for source, entry in zip(graph.inputs, graph.entries)
     ]
+    if task := graph.task:
+        (own_mean,) = for_each_input("mean", task.mean, usual)
+        (own_std,) = for_each_input("std", task.std, usual)
+        usual = [replace(usual[0], mean=own_mean, std=own_std)]
     means, stds = for_each_input("mean", mean, usual), for_each_input("std", std, usual)
     if any(min(values) < 1e-12 for values in stds):
         raise XnoriteError(f"std must be above 0, not {std}")
@@ -32,6 +36,7 @@ def signature_of(graph: g.Graph, mean: Any = None, std: Any = None) -> Signature
             for output in graph.outputs
         ),
         unused_inputs=graph.unused_inputs,
+        task=graph.task,
     )
 
 

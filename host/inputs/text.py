@@ -12,12 +12,16 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
+    return decoded(path.read_bytes(), path)
+
+
+def decoded(data: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
     text = "\0" if match is None else str(match).rstrip("\x1a")
     if "\0" in text:
-        raise XnoriteError(f"{path} is not text; save it as UTF-8")
+        raise XnoriteError(f"{path} is not text; save it as UTF-8 text")
     return text
 
 

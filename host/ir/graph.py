@@ -21,6 +21,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from host.ir.functions import FUNCTIONS
+from host.ir.task import Task
 from host.numerics.geometry import Pair, Sides
 
 Shape = tuple[int, ...]
@@ -319,6 +320,8 @@ class Graph:
     """Each comes after those that make its inputs, and some output depends on each."""
     unused_inputs: tuple[str, ...] = ()
     """The names of the file's other inputs, on which no output depends."""
+    task: Task | None = None
+    """What the output means, where the file says."""
 
     @property
     def input(self) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from host.ir.task import Task
+
 Pixels = tuple[bool, ...]
 """For each input of a model, whether it comes as pixels, and not as the model's own input."""
 
@@ -37,6 +39,7 @@ class Signature:
     outputs: tuple[OutputSpec, ...]
     unused_inputs: tuple[str, ...] = ()
     """Names that the file lists as inputs, but on which no output depends."""
+    task: Task | None = None
 
     @property
     def usual_pixels(self) -> Pixels:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 METADATA_KEY = "xnorite.task"
 """The entry of an ONNX file's `metadata_props` that holds `Task.to_json()`."""
 KINDS = ("classify", "detect", "segment")
+_MAX_MASK_CLASSES = 255
 _MASK_LIMITS = {"grey": 1 << 16, "palette": 1 << 8, "colour": 1 << 24}
 
 
@@ -84,11 +86,15 @@ class Task:
         if self.kind == "segment":
             if self.masks is None:
                 raise ValueError("it lacks the values of its masks")
+            if len(self.classes) > _MAX_MASK_CLASSES:
+                raise ValueError(f"it has over {_MAX_MASK_CLASSES} classes of pixel")
             self.masks.check(len(self.classes))
 
-    def check_output(self, shape: tuple[int, ...]) -> None:
-        """Raises ValueError unless this task can be read from one sample of that shape."""
-        classes = len(self.classes)
+    def check_model(self, inputs: int, output_shapes: Sequence[tuple[int, ...]]) -> None:
+        """Raises ValueError unless this task can be read from a model with those ends."""
+        if inputs != 1 or len(output_shapes) != 1:
+            raise ValueError("it is for a model with one input and one output")
+        (shape,), classes = output_shapes, len(self.classes)
         if self.kind == "classify":
             fits = math.prod(shape) == classes
         else:

@@ -59,6 +59,9 @@ def _check_signature(signature: Signature) -> None:
             _require(len(values) in (1, 1 if axis is None else shape[axis]), "the mean or the std")
     for output in signature.outputs:
         _require(np.dtype(output.dtype).kind in "iuf", "the output's type")
+    if task := signature.task:
+        task.check()
+        task.check_model(len(signature.inputs), [output.shape for output in signature.outputs])
 
 
 def _check_network(network: net.Network, signature: Signature, pixels: Pixels) -> None:

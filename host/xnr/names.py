@@ -11,6 +11,7 @@ from typing import Any
 
 from host.ir import graph, host_ops, network
 from host.ir.signature import InputSpec, OutputSpec, Signature
+from host.ir.task import MaskValues, Task
 from host.xnr import contents, version_1
 from hw.config import SHIPPED, Config
 
@@ -50,7 +51,9 @@ TYPES = (
     stored("Variant", contents.Variant, "pixels network"),
     stored("Replay", contents.Replay, "signature config network inputs device problem"),
     stored("Network", network.Network, "inputs outputs tensors ops"),
-    stored("Signature", Signature, "inputs outputs unused_inputs"),
+    stored("Signature", Signature, "inputs outputs unused_inputs task"),
+    stored("Task", Task, "kind classes mean std resize masks head max_overlap"),
+    stored("MaskValues", MaskValues, "mode values colours ignored"),
     stored("model.Signature", InputSpec, "shape dtype channel_axis mean std name quantisation"),
     stored("Output", OutputSpec, "name shape dtype"),
     stored(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -16,6 +17,7 @@ from host.importers.qonnx.element_types import ElementTypes, dtype_name, integer
 from host.importers.source import Input, Operator, Source
 from host.importers.translate import translate
 from host.ir.graph import Graph
+from host.ir.task import METADATA_KEY, Task
 
 _FINN_RANGES = {"BINARY": (0, 1), "BIPOLAR": (-1, 1), "TERNARY": (-1, 1)}
 
@@ -56,7 +58,23 @@ def convert(model: onnx.ModelProto, file_bytes: int) -> Graph:
         if value.name not in constants
     ]
     outputs = {value.name: dtype_name(value.type.tensor_type.elem_type) for value in graph.output}
-    return translate(Source(operators, inputs, outputs, channels_first=True), file_bytes)
+    source = Source(operators, inputs, outputs, channels_first=True)
+    return _with_task(translate(source, file_bytes), model)
+
+
+def _with_task(graph: Graph, model: onnx.ModelProto) -> Graph:
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if METADATA_KEY not in metadata:
+        return graph
+    try:
+        task = Task.from_json(metadata[METADATA_KEY])
+        task.check_model(len(graph.inputs), [graph.shapes[each.tensor] for each in graph.outputs])
+    except ValueError as error:
+        raise XnoriteError(
+            f"the task in its metadata is wrong: {printable(error, 300)};"
+            f" remove the entry {METADATA_KEY} to run the model without one"
+        ) from None
+    return replace(graph, task=task)
 
 
 def _operator(node: onnx.NodeProto, attributes: Attributes) -> Operator:

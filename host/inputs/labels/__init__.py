@@ -10,6 +10,7 @@ from pathlib import Path
 from host.errors import XnoriteError
 from host.inputs.labels.listing import Listing, read_listing, whole_number
 from host.inputs.samples import Samples
+from host.inputs.text import normal
 
 
 @dataclass
@@ -30,8 +31,12 @@ def read(
     either: Sequence[Path] = (),
     names: Path | None = None,
     truth: Path | None = None,
+    own_names: Sequence[str] = (),
 ) -> Labels:
-    """The files of `either` are told apart by what they hold; where that fails, it says so."""
+    """The files of `either` are told apart by what they hold; where that fails, it says so.
+
+    `own_names` are those that the model stores. Names from a file take their place.
+    """
     named = [read_listing(names, samples, classes)] if names else []
     true = [read_listing(truth, samples, classes)] if truth else []
     for path in either:
@@ -44,7 +49,7 @@ def read(
                 " give one with --class-names and one with --true-labels"
             )
 
-    labels = Labels(classes)
+    labels = Labels(classes, list(own_names) or None)
     for listing in named:
         _expect(listing, classes, f"class names, but the model has {classes} classes")
         labels.names = listing.values
@@ -93,13 +98,13 @@ def _is_truth(listing: Listing, samples: int, classes: int, notice: Callable[[st
 
 
 def _classes_of(listing: Listing, labels: Labels) -> list[int]:
-    names = [name.casefold() for name in labels.names or ()]
-    values = [value.casefold() for value in listing.values]
+    names = [normal(name).casefold() for name in labels.names or ()]
+    values = [normal(value).casefold() for value in listing.values]
     uses = Counter(names)
     index = {name: i for i, name in enumerate(names) if uses[name] == 1}
     by_name = [index[value] for value in values if value in index]
     if listing.numbers is None:
-        unknown = [value for value in listing.values if value.casefold() not in index]
+        unknown = [text for text, value in zip(listing.values, values) if value not in index]
         if unknown:
             value = next((text for text in unknown if whole_number(text) is None), unknown[0])
             raise XnoriteError(

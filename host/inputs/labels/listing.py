@@ -15,6 +15,7 @@ from host.inputs.arrays import open_array
 from host.inputs.labels import sheet
 from host.inputs.labels.sheet import Row
 from host.inputs.samples import Samples
+from host.inputs.text import normal
 
 _HEADING = re.compile(
     r"((true|class|display|category|ground)[ _-]?)?"
@@ -86,16 +87,16 @@ def _by_file(path: Path, rows: list[Row], samples: Samples) -> list[str] | None:
     """The labels of a table with a column of file names, which may list other files too."""
     pictures = samples.pictures()
     # A name may lack its suffix, unless that leaves a number, which could be anything.
-    keys = {picture.stem: picture.name for picture in pictures if not picture.stem.isdecimal()}
-    cells = {cell for row in rows for cell in row[:1]}
+    keys = {normal(each.stem): each.name for each in pictures if not each.stem.isdecimal()}
+    cells = {normal(cell) for row in rows for cell in row[:1]}
     keys = keys if cells.issuperset(keys) and _headed(rows, len(rows[-1])) else {}
-    keys.update({picture.name: picture.name for picture in pictures})
+    keys.update({normal(picture.name): picture.name for picture in pictures})
 
     found: dict[str, set[str]] = {picture.name: set() for picture in pictures}
     for row in rows if pictures else ():
         if len(row) == 1 and (match := _FILE_AND_LABEL.fullmatch(row[0])):
             row = match.groups()
-        names = [keys.get(PureWindowsPath(cell).name) for cell in row]
+        names = [keys.get(PureWindowsPath(normal(cell)).name) for cell in row]
         if len(row) > 1 and (name := next(filter(None, names), None)):
             found[name].add(row[_label_column(path, rows, len(row), names.index(name))])
     if not any(found.values()):

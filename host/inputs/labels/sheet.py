@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from host.errors import XnoriteError
+from host.inputs.text import decoded
 
 MAX_BYTES = 1 << 26
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _DELIMITERS = "\t;,|"
 _REMARK = re.compile(r"#\s.*|sep=.", re.IGNORECASE)
 
@@ -22,16 +22,11 @@ Row = tuple[str, ...]
 
 def read(path: Path) -> list[Row]:
     """Rows of trimmed cells, without remarks or the rows and columns that are empty."""
-    from charset_normalizer import from_bytes
-
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise XnoriteError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a list of labels")
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    text = "\0" if match is None else str(match).rstrip("\x1a")
-    if "\0" in text:
-        raise XnoriteError(f"{path} is not text; save it as UTF-8 text or CSV")
+    text = decoded(data, path)
     try:
         return _json_rows(json.loads(text)) if path.suffix.lower() == ".json" else _rows(text)
     except (ValueError, RecursionError, csv.Error) as error:

@@ -44,7 +44,7 @@ def up_to(graph: g.Graph, tensor: str) -> g.Graph:
     shape = graph.shapes[tensor]
     shapes = {**{name: graph.shapes[name] for name in needed}, graph.output: shape}
     last = g.Permute(graph.nodes[-1].name, (tensor,), graph.output, shape, (0, 1, 2), shape)
-    return replace(graph, shapes=shapes, nodes=(*nodes, last))
+    return replace(graph, shapes=shapes, nodes=(*nodes, last), task=None)
 
 
 def tail(graph: g.Graph, first: g.Node) -> tuple[g.Node, ...]:
