@@ -1,4 +1,4 @@
-"""Holds a folded network to the promises that the compiler relies on."""
+"""Holds a lowered network to the promises that the compiler relies on."""
 
 import dataclasses
 
@@ -10,9 +10,14 @@ from host.target.limits import INT32, why_unsupported
 
 
 def run_checked(model, x):
-    """The model's output, from the reference."""
-    [(network, (x,), _)] = model.prepare(x)
-    values = reference.run(network, x, keep=True)
+    """The output of a model that has one, from the reference."""
+    (y,) = checked_outputs(model, x)
+    return y
+
+
+def checked_outputs(model, x):
+    [(network, inputs, _)] = model.prepare(x)
+    values = reference.run(network, *inputs, keep=True)
     places = {}
     for op in network.ops:
         tensor, y, hosted = (
@@ -30,7 +35,7 @@ def run_checked(model, x):
         else:
             assert why_unsupported(op, network.tensors) is None
             _check_fields(op, [values[name] for name in op.inputs])
-    return values[network.output]
+    return [values[name] for name in network.outputs]
 
 
 def _check_fields(op, inputs):

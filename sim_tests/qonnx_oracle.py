@@ -15,10 +15,14 @@ _CUSTOM = {"Quant", "BipolarQuant", "MultiThreshold", "Trunc"}
 
 
 class Sketch:
-    """A model whose input is `x`. Operands are tensor names, or constants."""
+    """A model whose first input is `x`. Operands are tensor names, or constants."""
 
     def __init__(self, *shape):
         self.shape, self.nodes, self.constants = shape, [], []
+        self.more_inputs = {}
+        """The shape of each further input, by its name."""
+        self.more_outputs = []
+        """The tensors that are outputs too, after the last node's."""
         self.version = 2
         """Of the quantisers' domain."""
 
@@ -52,11 +56,12 @@ class Sketch:
         onnx.save(self._wrapped().model, path)
         return path
 
-    def execute(self, x):
-        """Every tensor by its name, and the output as `y`."""
+    def execute(self, x, **more_inputs):
+        """Every tensor by its name, and the first output as `y`."""
+        inputs = {name: each.astype(np.float32) for name, each in {"x": x, **more_inputs}.items()}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            values = execute_onnx(self._wrapped(), {"x": x.astype(np.float32)}, True)
+            values = execute_onnx(self._wrapped(), inputs, True)
         return {**values, "y": values[self.nodes[-1].name]}
 
     def _constant(self, value):
@@ -66,9 +71,12 @@ class Sketch:
         return self.constants[-1].name
 
     def _wrapped(self):
-        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.shape)
-        y = helper.make_tensor_value_info(self.nodes[-1].name, onnx.TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "sketch", [x], [y], self.constants)
+        def floats(name, shape=None):
+            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+        inputs = [floats(*each) for each in {"x": self.shape, **self.more_inputs}.items()]
+        outputs = [floats(name) for name in (self.nodes[-1].name, *self.more_outputs)]
+        graph = helper.make_graph(self.nodes, "sketch", inputs, outputs, self.constants)
         opsets = [helper.make_opsetid("", 13), helper.make_opsetid(DOMAIN, self.version)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         return ModelWrapper(model).transform(InferShapes())
