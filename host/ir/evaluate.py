@@ -19,6 +19,7 @@ from host.numerics import im2col, winograd
 Array = NDArray[Any]
 
 _GRID_MAGNITUDES = 256
+_FLOAT32_TERMS = 256
 
 
 def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
@@ -165,7 +166,9 @@ def _pool(node: g.Pool, x: Array) -> Array:
 
     if node.mode == "max":
         return windows(x, -np.inf).max(axis=(3, 4))
-    sums = windows(x, 0).sum(axis=(3, 4))
+    # Added one by one in float32, the values of a large map would be lost beside their sum.
+    wide = np.float64 if node.window[0] * node.window[1] > _FLOAT32_TERMS else x.dtype
+    sums = windows(x, 0).sum(axis=(3, 4), dtype=wide).astype(x.dtype)
     if node.mode == "sum":
         return sums
     return sums / windows(np.ones_like(x[:1, :, :, :1]), node.count_padding).sum(axis=(3, 4))

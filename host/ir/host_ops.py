@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from host.errors import XnoriteError
-from host.ir import evaluate
+from host.ir import bands, evaluate
 from host.ir import graph as g
 from host.ir.network import HostOp
 
@@ -35,6 +35,10 @@ def run_steps(steps: Iterable[g.Elementwise], x: Array) -> Array:
         if isinstance(step, DISCRETE):
             x = x.astype(np.float32)
     return x
+
+
+def _on_lines(steps: Iterable[g.Elementwise], lines: slice) -> list[g.Elementwise]:
+    return [bands.cropped(step, lines) for step in steps]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +89,16 @@ class ToFloat(HostOp):
     """Whether the steps start in float32, and not in float64."""
 
     def compute(self, *inputs: Array) -> Array:
+        (x,) = inputs
+
+        def band(lines: slice) -> Array:
+            start = x[:, lines] * self.scale + self.offset
+            if self.float32_exact:
+                start = start.astype(np.float32)
+            return run_steps(_on_lines(self.steps, lines), start).astype(np.float32, copy=False)
+
         with np.errstate(all="ignore"):
-            x = inputs[0] * self.scale + self.offset
-            x = run_steps(self.steps, x.astype(np.float32) if self.float32_exact else x)
-            return x.astype(np.float32, copy=False)
+            return bands.joined(x.shape, band)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +112,11 @@ class ToInteger(HostOp):
     bounds: tuple[int, int]
 
     def compute(self, *inputs: Array) -> Array:
-        x = run_steps(self.steps, np.asarray(inputs[0], np.float32))
+        (x,) = inputs
+        return bands.joined(x.shape, lambda lines: self._band(x, lines))
+
+    def _band(self, maps: Array, lines: slice) -> Array:
+        x = run_steps(_on_lines(self.steps, lines), np.asarray(maps[:, lines], np.float32))
         low, high = (bound * self.unit for bound in self.bounds)
         for extreme in (float(x.min()), float(x.max())):
             if not low <= extreme <= high:

@@ -5,13 +5,16 @@ It shares no logic with the compiler. Arrays have the samples on their first axi
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from host.ir import bands
 from host.ir import network as net
 
 Array = NDArray[Any]
@@ -19,6 +22,7 @@ Array = NDArray[Any]
 _WORKING_VALUES = 1 << 20
 """Roughly the size of the largest temporary array."""
 _FLOAT32_EXACT = 1 << 24
+_SMALL_WINDOW = 16
 
 
 def run(network: net.Network, *inputs: Array, keep: bool = False) -> dict[str, Array]:
@@ -29,6 +33,8 @@ def run(network: net.Network, *inputs: Array, keep: bool = False) -> dict[str, A
         _run_part(network, [x[start : start + step] for x in inputs], keep)
         for start in range(0, len(inputs[0]), step)
     ]
+    if len(parts) == 1:
+        return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -36,7 +42,14 @@ def apply(op: net.Op, tensors: Mapping[str, net.Tensor], *inputs: Array) -> Arra
     """One operation. Those of the accelerator give int32."""
     if isinstance(op, net.HostOp):
         return op.compute(*inputs)
-    return _MEANINGS[type(op)](op, *inputs).astype(np.int32, copy=False)
+
+    def meaning(*maps: Array) -> Array:
+        return _MEANINGS[type(op)](op, *maps).astype(np.int32, copy=False)
+
+    if isinstance(op, (net.Scale, net.Threshold)):
+        shape = inputs[0].shape
+        return bands.joined(shape, lambda lines: meaning(*(x[:, lines] for x in inputs)))
+    return meaning(*inputs)
 
 
 def _run_part(network: net.Network, inputs: list[Array], keep: bool) -> dict[str, Array]:
@@ -51,6 +64,8 @@ def _run_part(network: net.Network, inputs: list[Array], keep: bool) -> dict[str
 
 
 def _pad(x: Array, padding: net.Sides, value: int) -> Array:
+    if not any(padding):
+        return x
     top, bottom, left, right = padding
     return np.pad(x, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=value)
 
@@ -77,7 +92,7 @@ def _conv(op: net.Conv, x: Array) -> Array:
     exact = np.float32 if largest_sum < _FLOAT32_EXACT else np.float64
     columns = rows.astype(exact).transpose(0, 2, 1)
 
-    taps = list(_taps(padded.astype(exact), (kernel_height, kernel_width), op.stride, op.dilation))
+    taps = list(_taps(padded, (kernel_height, kernel_width), op.stride, op.dilation))
     samples, height, width, channels = taps[0].shape
     y = np.empty((samples, height, width, outputs), np.int32)
     lines = max(1, _WORKING_VALUES // (width * len(taps) * channels))
@@ -85,7 +100,7 @@ def _conv(op: net.Conv, x: Array) -> Array:
     for first in range(0, samples, together):
         for top in range(0, height, lines):
             part = np.s_[first : first + together, top : top + lines]
-            patches = np.stack([tap[part] for tap in taps], axis=3)
+            patches = np.stack([tap[part] for tap in taps], axis=3).astype(exact)
             patches = patches.reshape(-1, len(taps), op.groups, channels // op.groups)
             patches = patches.transpose(2, 0, 1, 3).reshape(op.groups, len(patches), -1)
             y[part] = (patches @ columns).transpose(1, 0, 2).reshape(y[part].shape)
@@ -117,21 +132,30 @@ def _scale(op: net.Scale, *inputs: Array) -> Array:
 
 
 def _pool(op: net.Pool, x: Array) -> Array:
-    def taps(of: Array, outside: int) -> Iterator[Array]:
-        return _taps(_pad(of, op.padding, outside), op.window, op.stride)
+    def windows(of: Array, outside: int) -> Array:
+        """[N][H][W][C][window's height][window's width]"""
+        every = sliding_window_view(_pad(of, op.padding, outside), op.window, axis=(1, 2))
+        return every[:, :: op.stride[0], :: op.stride[1]]
 
+    def parts(of: Array, outside: int) -> Iterator[Array]:
+        """A small window goes place by place, and a large one line by line."""
+        view, (height, width) = windows(of, outside), op.window
+        columns = width if width > _SMALL_WINDOW else 1
+        for line in range(height):
+            for left in range(0, width, columns):
+                yield view[..., line, left : left + columns]
+
+    x = x.astype(np.int32, copy=False)
     if op.mode == "max":
-        first, *others = taps(x.astype(np.int32, copy=False), np.iinfo(np.int32).min)
-        y = first.copy()
-        for tap in others:
-            np.maximum(y, tap, out=y)
-        return y
-    values = taps(x.astype(np.int64), 0)
+        greatest = (part.max(axis=-1) for part in parts(x, np.iinfo(np.int32).min))
+        return functools.reduce(np.maximum, greatest)
+    values = parts(x, 0)
     if op.mode == "mean":
-        inside = sum(taps(np.ones((1, *x.shape[1:3], 1), np.int64), 0))
+        ones = np.ones((1, *x.shape[1:3], 1), np.int64)
+        inside = sum(part.sum(axis=-1, keepdims=True) for part in parts(ones, 0))
         share = (1 << net.MEAN_SHIFT) // inside
-        values = (tap * share >> net.MEAN_SHIFT for tap in values)
-    return np.asarray(sum(values))
+        values = (part * share >> net.MEAN_SHIFT for part in values)
+    return np.asarray(sum(part.sum(axis=-1, dtype=np.int64) for part in values))
 
 
 def _concat(op: net.Concat, *inputs: Array) -> Array:

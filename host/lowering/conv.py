@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,9 @@ from host.lowering.builder import Builder
 from host.lowering.grids import QuantisedWeights
 from host.lowering.precision import Imprecise
 from host.lowering.values import Array, HostFallback, Value
+from hw import isa
 
+_DDR_BYTES = isa.QWORD_BYTES << isa.ADDRESS_BITS
 _FIXED_POINT_SPAN = 1 << 22
 _MAX_LOOSENESS = 1 << 13
 _LOOSE = HostFallback(
@@ -33,6 +36,11 @@ def lower(b: Builder, node: g.Conv, value: Value) -> Value:
     if node.groups > 1 and not b.narrow(value) and node.output not in b.analysis.wanted:
         raise HostFallback(
             "it is a grouped layer on float values, and the host takes its result",
+            "put a quantiser in front of it",
+        )
+    if not b.narrow(value) and _working_bytes(b, node) > _DDR_BYTES:
+        raise HostFallback(
+            "its input has more than 8 bits, and at that size its maps would not fit in DDR",
             "put a quantiser in front of it",
         )
 
@@ -73,6 +81,12 @@ def negated(b: Builder, x: str, signs: Array) -> str:
         return fixed.scale_by(b, [x], [signs])
     weights = (op.weights * signs[:, None, None, None]).astype(op.weights.dtype)
     return conv_parts.sums(b, b.conv_nodes[x], op.inputs[0], weights, pad=op.pad_value)
+
+
+def _working_bytes(b: Builder, node: g.Conv) -> int:
+    """Going byte by byte holds about three 32-bit maps as large as the input, and as the result."""
+    shapes = b.analysis.graph.shapes
+    return 3 * 4 * (math.prod(shapes[node.inputs[0]]) + math.prod(shapes[node.output]))
 
 
 def _too_loose(b: Builder, node: g.Conv, value: Value) -> bool:

@@ -15,6 +15,8 @@ from host.lowering.values import Term, Value
 from host.target.limits import INT32
 
 _SMALL_WINDOW = 4
+_LARGE_WINDOW = 1 << 12
+"""The compiler's work grows with a window's area, so a larger one goes by lines and by columns."""
 _WHOLE = 1 << net.MEAN_SHIFT
 """The accelerator's mean of n values takes (_WHOLE // n) / _WHOLE of each."""
 
@@ -42,6 +44,9 @@ def lower(b: Builder, node: g.Pool, value: Value) -> Value:
 
 
 def _pool(b: Builder, node: g.Pool, x: str, mode: str) -> str:
+    if mode != "mean" and math.prod(node.window) > _LARGE_WINDOW and min(node.window) > 1:
+        by_lines, by_columns = _lines_then_columns(node)
+        return _pool(b, by_columns, _pool(b, by_lines, x, mode), mode)
     return b.accelerate(
         net.Pool, [x], mode=mode, window=node.window, stride=node.stride, padding=node.padding
     )

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.ir import evaluate
+from host.ir import bands, evaluate
 from host.ir import graph as g
 from host.ir.host_ops import run_steps
 from host.lowering.steps import Steps
@@ -118,11 +118,9 @@ def _filling(x: Array, size: Pair) -> Array:
     return x[:, down][:, :, across]
 
 
-def _cropped(step: g.Elementwise, size: Pair) -> g.Elementwise:
-    """The step with its constants for each pixel, if it has any, cut to a tile."""
-    height, width = size
-    arrays = {name: value for name, value in vars(step).items() if isinstance(value, np.ndarray)}
-    return replace(step, **{name: array[:height, :width] for name, array in arrays.items()})
+def _cropped(step: g.Elementwise, tile: Pair) -> g.Elementwise:
+    height, width = tile
+    return bands.cropped(step, slice(height), slice(width))
 
 
 def _pooled(node: g.Pool, x: Array) -> Array:
