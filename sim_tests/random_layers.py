@@ -78,6 +78,7 @@ class RandomNetwork:
         )
         groups = self.pick([1, 1, 1, *(g for g in (2, 3, depth) if depth % g == 0)])
         outputs = groups * self.number(1, max(1, 2 * self.num_pe // groups + 1))
+        outputs = self.pick([outputs, outputs, groups * self.number(1, 1 if groups > 1 else 8)])
         kernel = [self.number(1, self.pick([1, 3, 3, 3, 5, 11])) for _ in "yx"]
         stride, dilation = ([self.pick([1, 1, 1, 2, 3, 4]) for _ in "yx"] for _ in range(2))
         if same:
@@ -95,7 +96,79 @@ class RandomNetwork:
         )
         pad_value = self.pick([0, 1, low, high])
         geometry = tuple(stride), tuple(dilation), tuple(padding), pad_value, groups
-        return self.add(net.Conv, [source], weights.astype(np.int16), 0, *geometry)
+        gains = None
+        if self.number(0, 9) == 0:
+            most = limits.max_gain(int(np.abs(weights).max()), max(high, 1) - min(low, 0))
+            factors = self.rng.integers(1, max(most, 1) + 1, 2)
+            gains = factors[(np.arange(depth) >= self.number(0, depth)).astype(int)]
+        return self.add(net.Conv, [source], weights.astype(np.int16), 0, *geometry, gains)
+
+    def even_threshold(self):
+        """Evenly spaced, as a quantiser's are."""
+        seen = self.seen(self.last)
+        steps, spread = self.pick([3, 7, 14, 15, 255]), np.ptp(seen, axis=0) + 1
+        spacing = spread * self.rng.uniform(0.5, 1.5, len(spread)) / steps
+        table = np.ceil(seen.min(axis=0) + spacing * np.arange(1, steps + 1)[:, None])
+        falling = self.rng.random(len(spread)) < 0.3
+        return self.add(net.Threshold, [self.last], table.T.astype(np.int64), falling, 0)
+
+    def seen(self, name):
+        return self.values[name].reshape(-1, self.tensors[name].shape[2]).astype(np.int64)
+
+    def is_stream(self, name):
+        makers = [op for op in self.ops if op.output == name]
+        return any(isinstance(op, net.Requantise) and op.digits > 4 for op in makers)
+
+    def requantise(self, digits=None):
+        """With coefficients that spread the values that occur over the codes, and a bit beyond."""
+        op, rng = self.ops[-1] if self.ops else None, self.rng
+        summed = isinstance(op, net.Conv) or (
+            isinstance(op, net.Pool)
+            and op.mode == "sum"
+            and not any(op.padding)
+            and (self.tensors[op.inputs[0]].narrow or self.is_stream(op.inputs[0]))
+        )
+        if not (summed or self.tensors[self.last].narrow or self.is_stream(self.last)):
+            return False
+        seen, shape = self.seen(self.last), self.tensors[self.last].shape
+        channels = shape[2]
+        factor = rng.uniform(-2, 2, (2, channels)) * 2**15 / (np.ptp(seen, axis=0) + 1)
+        shifts = np.array([10, 16, 22, 28])
+        fitting = (np.abs(factor).max(axis=0) * 2.0 ** shifts[:, None] < 2**26).sum(axis=0)
+        shifts = shifts[np.maximum(fitting - 1, 0)]
+        multipliers = np.clip(factor * 2.0**shifts, -(2**26), 2**26 - 1).astype(np.int64)
+        slopes = np.full((2, channels), 1 << 13)
+        if self.pick([False, True]):
+            slopes = rng.integers(-(top := 1 << self.pick([14, 17])), top, (2, channels))
+        fields = (
+            -seen[rng.integers(len(seen))],
+            multipliers,
+            shifts,
+            rng.integers(0, 1 << 16, channels) * self.pick([0, 1]),
+            slopes,
+            rng.integers(0, 1 << 16, channels) + self.pick([0, 0, 0, -(1 << 17), 1 << 16]),
+        )
+        streams = [n for n, t in self.tensors.items() if t.shape == shape and self.is_stream(n)]
+        inputs = [self.last, *(self.pick([streams[-1:], streams[:1], []]))]
+        digits = digits or self.pick([1, 2, 3, 4, 7, 7])
+        coding = (
+            (7, False, 0) if digits == 7 else (digits, self.number(0, 2) == 0, self.pick([0, -1]))
+        )
+        return self.add(net.Requantise, inputs, *fields, *coding)
+
+    def top_digits(self):
+        channels = self.tensors[self.last].shape[2]
+        row = self.pick([[8192, 8192], [4096, 8192, 12288], np.arange(1, 16) << 10, [5000]])
+        table = np.tile(np.int64(row), (channels, 1))
+        return self.add(
+            net.Threshold, [self.last], table, np.zeros(channels, bool), self.pick([0, -1])
+        )
+
+    def residual_unit(self):
+        """As in a binary ResNet: the sign of a stream, a convolution, and an add."""
+        if not self.is_stream(self.last) and not self.requantise(7):
+            return False
+        return self.top_digits() and self.conv(same=True) and self.requantise(self.pick([7, 7, 4]))
 
     def threshold(self):
         seen = self.values[self.last].reshape(-1, self.tensors[self.last].shape[2]).astype(np.int64)
@@ -161,7 +234,15 @@ def random_layer(seed, num_pe):
     while not maker.conv():
         pass
     for step in maker.pick(
-        [[], [maker.threshold], [maker.threshold, maker.pool], [maker.pool, maker.threshold]]
+        [
+            [],
+            [maker.threshold],
+            [maker.threshold, maker.pool],
+            [maker.pool, maker.threshold],
+            [maker.even_threshold],
+            [maker.requantise, maker.pool],
+            [maker.residual_unit] * 3,
+        ]
     ):
         step()
     return maker.network(), maker.x
@@ -174,6 +255,7 @@ def random_network(seed, num_pe):
         if not maker.tensors[maker.last].narrow and maker.pick([0, 0, 0, 1]):
             maker.threshold()
         others = [maker.threshold, maker.scale, maker.pool, maker.rearrange, maker.rearrange]
+        others += [maker.even_threshold, maker.requantise, maker.requantise, maker.residual_unit]
         narrow = maker.tensors[maker.last].narrow and not any(
             isinstance(op, net.Conv) for op in maker.ops[-1:]
         )

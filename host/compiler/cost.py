@@ -49,6 +49,10 @@ class Timeline:
         """When each unit finished no command, its first, and so on."""
         self._played = 0
         self._load_issued = self._conv_start = self._store_start = self._array_free = 0.0
+        self._sequenced = float(timing.START)
+        """When the sequencer can take the next conv command."""
+        self._word_cycles: list[float] = []
+        """What each word of the ring takes of DDR."""
         self._word_arrived, self._word_freed = [float(timing.START)], []
 
     def follow(self, commands: Sequence[isa.Command]) -> None:
@@ -83,6 +87,9 @@ class Timeline:
             self._conv(command, ready)
         elif isinstance(command, isa.Store):
             self._store(command, ready)
+        elif isinstance(command, isa.Weights):
+            pes = (command.last_group + 1) * isa.WEIGHT_GROUP_PES
+            self._word_cycles += [timing.ring_word(pes)] * command.words
 
     def _load(self, command: isa.Load, ready: float) -> None:
         runs, beats = _runs(command), ceil_div(command.run + command.address % 2, 2)
@@ -92,7 +99,10 @@ class Timeline:
         self._load_issued = self._bus.take(start, runs * timing.burst(beats))
         end = self._load_issued + timing.READ_LATENCY
         if command.target == isa.Target.PICTURE:
-            unpacking = runs * command.run * isa.PICTURE_DIGITS
+            words = command.last_word + 1
+            cells = command.run * isa.QWORD_BYTES // (words * isa.PICTURE_WORD_BYTES)
+            each_line = cells * timing.cell_cycles(words, bool(command.tall)) + timing.PICTURE_RUN
+            unpacking = runs // (1 + command.tall) * each_line
             end = max(end, max(self.loads[-1], start + timing.READ_LATENCY) + unpacking)
         if command.target == isa.Target.OPERANDS:
             self._end_store(end + timing.PIPELINE)
@@ -103,9 +113,9 @@ class Timeline:
         config = self._config
         counts = ("pool_x", "pool_y", "x", "y", "image")
         pixels = math.prod(getattr(command, f"last_{name}") + 1 for name in counts)
-        gap = timing.group_gap(command.output >= isa.Output.SUMS, config)
+        gap = timing.group_gap((command.last_part_cycle + 1) << command.split, config)
         cycles = ceil_div(pixels, config.rows) * max(command.last_step + 1, gap) + timing.BLOCK
-        now = max(ready, self.convs[-1], self._array_free) + timing.CONV
+        now = max(ready, self._sequenced, self._array_free) + timing.CONV
         freed = len(self._word_freed)
         word = freed + (command.ring - freed) % (2 * config.weight_words)
         for block in range(command.last_block + 1):
@@ -116,7 +126,8 @@ class Timeline:
             now += cycles
             if command.release:
                 self._word_freed += [now] * (word - len(self._word_freed))
-        self.convs.append(now)
+        self._sequenced = now + timing.STREAM_DRAIN * command.drains
+        self.convs.append(now + timing.PIPELINE * command.drains)
 
     def _arrival(self, count: int) -> float:
         """When the ring has had `count` words."""
@@ -124,7 +135,7 @@ class Timeline:
         while len(arrived) <= count:
             replaced = len(arrived) - 1 - config.weight_words
             room = self._word_freed[replaced] if replaced >= 0 else 0
-            cycles = timing.burst(config.weight_beats)
+            cycles = self._word_cycles[len(arrived) - 1]
             arrived.append(self._bus.take(max(arrived[-1], room), cycles))
         return arrived[count] + timing.READ_LATENCY
 
@@ -135,7 +146,7 @@ class Timeline:
         self._store_start = start
         beats = _runs(command) * ceil_div(command.run, 2)
         cycles = _runs(command) * command.run if command.source == isa.Source.CODES else beats
-        if not direct:
+        if isa.Source(command.source).uses_vector_unit:
             probes = 2 * (command.last_digit + 1) * (command.source == isa.Source.DIGITS)
             cycles = (command.last_item + 1) * isa.WIDE_BEATS * max(command.last_term + 1, probes)
         end = max(start + cycles + timing.STORE, self.convs[-1] * from_array) + timing.PIPELINE

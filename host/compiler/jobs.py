@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar, Union
 
 import numpy as np
 from numpy.typing import NDArray
 
+from host.compiler.requantiser import Coefficients
 from host.compiler.views import View
 from host.ir import network as net
-from host.target.layout import TensorLayout
+from host.numerics.geometry import Pair, Sides
+from host.target.layout import Form, TensorLayout, ceil_div
+from hw import isa
+
+_Step = TypeVar("_Step")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,37 +27,54 @@ class ConvSpec:
     view: View
     weights: NDArray[Any]
     bounds: tuple[int, int]
-    size: net.Pair
+    size: Pair
     """Of its output, before pooling."""
     groups: int = 1
-    stride: net.Pair = (1, 1)
-    dilation: net.Pair = (1, 1)
-    padding: net.Sides = (0, 0, 0, 0)
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Sides = (0, 0, 0, 0)
     pad_value: int | None = None
     """None pads with the lowest code."""
+    gains: NDArray[Any] | None = None
+    """A factor for each channel of the view."""
 
     @property
-    def leaf_stride(self) -> net.Pair:
+    def leaf_stride(self) -> Pair:
         """The stride in the view's leaves; 0 along an axis with a single output."""
-        y, x = (s * b * (n > 1) for s, b, n in zip(self.stride, self.view.block, self.size))
-        return y, x
+        down = self.stride[0] * self.view.block[0] if self.size[0] > 1 else 0
+        across = self.stride[1] * self.view.block[1] if self.size[1] > 1 else 0
+        return down, across
 
     @property
-    def leaf_padding(self) -> net.Sides:
-        (top, bottom, left, right), (height, width) = self.padding, self.view.block
+    def leaf_padding(self) -> Sides:
+        top, bottom, left, right = self.padding
+        height, width = self.view.block
         return top * height, bottom * height, left * width, right * width
 
 
 @dataclass(frozen=True, eq=False)
-class ThresholdPool:
-    """The finish stage's thresholds and pooling."""
+class Requantise:
+    """The post-processor turns the sums into codes, or into a stream."""
 
-    table: NDArray[Any]
-    """[C][3], rising, for the sums after `negate`."""
-    negate: NDArray[Any]
-    flip: NDArray[Any]
-    window: net.Pair = (1, 1)
-    stride: net.Pair = (1, 1)
+    coefficients: Coefficients
+    even: bool = False
+    """Whether the lowest bit of each code is cleared."""
+    residual: TensorLayout | None = None
+
+
+@dataclass(frozen=True)
+class MaxPool:
+    """Of requantised values. Its sizes count pixels of the array, all of whose parts it takes."""
+
+    window: Pair
+    stride: Pair
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Nearest upsampling: the array computes each pixel this many times."""
+
+    factor: Pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +95,9 @@ class Arithmetic:
         return cls(np.ones((2, channels), np.int64), (0, 0), np.zeros(channels, np.int64))
 
 
+EpilogueStep = Union[Requantise, MaxPool, Repeat, Arithmetic]
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     layer: str
@@ -82,36 +109,100 @@ class Job:
     def reads(self) -> tuple[TensorLayout, ...]:
         return self.operands
 
+    @property
+    def writes(self) -> tuple[TensorLayout, ...]:
+        return (self.output,)
+
 
 @dataclass(frozen=True, eq=False)
 class ArrayJob(Job):
     conv: ConvSpec
     sources: tuple[TensorLayout, ...]
-    """One for each leaf of the conv's view."""
-    finish: ThresholdPool | Arithmetic | None
-    """None stores the sums as they are."""
-    phase: net.Pair = (0, 0)
-    spread: net.Pair = (1, 1)
-    """Pixel (y, x) of the job is pixel (y, x) * spread + phase of the output."""
+    """One for each leaf of the convolution's view."""
+    epilogue: tuple[EpilogueStep, ...] = ()
+    """What follows the convolution, in order. With none, the sums are stored as they are."""
+    top_digits: TensorLayout | None = None
+    """Where the output is a stream: codes made of the top of its values, as a second output."""
+    parts: int = 1
+    """Neighbouring pixels of the output that lie side by side in the lanes of one of the array."""
+    corner: Pair = (0, 0)
+    spread: Pair = (1, 1)
+    """Pixel (y, x) of the job is pixel (y, x) * spread + corner of the output."""
+
+    def step(self, kind: type[_Step]) -> _Step | None:
+        """The epilogue's step of this kind."""
+        return next((step for step in self.epilogue if isinstance(step, kind)), None)
 
     @property
     def reads(self) -> tuple[TensorLayout, ...]:
-        return (*self.sources, *self.operands)
+        residuals = () if self.residual is None else (self.residual,)
+        return (*self.sources, *self.operands, *residuals)
 
     @property
-    def size(self) -> net.Pair:
-        return self.output.shape[0] // self.spread[0], self.output.shape[1] // self.spread[1]
+    def writes(self) -> tuple[TensorLayout, ...]:
+        return (self.output,) if self.top_digits is None else (self.output, self.top_digits)
 
-    @property
+    @cached_property
+    def residual(self) -> TensorLayout | None:
+        requantise = self.step(Requantise)
+        return None if requantise is None else requantise.residual
+
+    @cached_property
+    def streams(self) -> tuple[TensorLayout, ...]:
+        """What it passes through the stream buffer."""
+        layouts = (self.residual, self.output)
+        return tuple(each for each in layouts if each is not None and each.form is Form.STREAM)
+
+    @cached_property
+    def results(self) -> TensorLayout | None:
+        """What it sends to the store unit as it goes."""
+        return self.top_digits if self.output.form is Form.STREAM else self.output
+
+    @cached_property
     def uses_vector_unit(self) -> bool:
-        return isinstance(self.finish, Arithmetic)
+        return self.step(Arithmetic) is not None
+
+    @cached_property
+    def pool(self) -> MaxPool:
+        return self.step(MaxPool) or MaxPool(window=(1, 1), stride=(1, 1))
+
+    @cached_property
+    def repeat(self) -> Pair:
+        return (self.step(Repeat) or Repeat((1, 1))).factor
+
+    @cached_property
+    def growth(self) -> Pair:
+        """Pixels of the output for each pixel of the job."""
+        parts = 1 if self.step(MaxPool) else self.parts
+        return self.repeat[0], self.repeat[1] * parts
+
+    @cached_property
+    def size(self) -> Pair:
+        """In pixels of the job, which are what tiles count."""
+        height, width, _ = self.output.shape
+        return height // self.spread[0] // self.growth[0], width // self.spread[1] // self.growth[1]
+
+    @cached_property
+    def visits(self) -> int:
+        """Pixels of the array for each pixel of the job."""
+        return math.prod(self.pool.window) * math.prod(self.repeat)
+
+    @cached_property
+    def part_cycles(self) -> int:
+        """How long the post-processor needs to send on one part; all parts, if they are sums."""
+        if self.uses_vector_unit:
+            return isa.WIDE_BEATS
+        if self.output.form is Form.WIDE:
+            return self.parts * self.output.lanes // isa.VECTOR_LANES
+        if self.results is None:
+            return 1
+        pooled = math.prod(self.pool.window) * self.parts if self.step(MaxPool) else 1
+        return ceil_div(self.results.unit, pooled)
 
     @property
-    def pool(self) -> tuple[net.Pair, net.Pair]:
-        """(window, stride)"""
-        if isinstance(self.finish, ThresholdPool):
-            return self.finish.window, self.finish.stride
-        return (1, 1), (1, 1)
+    def drain_cycles(self) -> int:
+        """How long the post-processor needs for one pixel of the array."""
+        return self.part_cycles * (self.parts if self.step(Requantise) else 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ class Plan:
         """With `keep`, every map that a launch stores is read back."""
         self.config = config
         self.rows = rows_of(network)
-        self.stages = stages(network, keep)
+        self.stages = stages(network, config, keep)
         self.launches = [stage for stage in self.stages if isinstance(stage, Launch)]
         outline = Executable(config, 0, network.inputs, network.outputs, (), self.rows)
         compile_for = functools.partial(_compile, outline, self.stages)
@@ -44,7 +44,7 @@ class Plan:
     def usual_batch(self) -> int:
         """Samples in a launch, where memory is plentiful."""
         jobs = [job for launch in self.launches for job in launch.jobs]
-        maps = {layout for job in jobs for layout in (job.output, *job.reads)}
+        maps = {layout for job in jobs for layout in (*job.writes, *job.reads)}
         size = sum(layout.sample_qwords(self.config.num_pe) for layout in maps) * isa.QWORD_BYTES
         return max(1, min(MAX_BATCH, _BATCH_BYTES // max(size, 1)))
 

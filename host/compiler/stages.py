@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Union
 
-from host.compiler.fuse import fuse
-from host.compiler.jobs import Job
+from host.compiler.array.kernel import Kernel, kernels
+from host.compiler.jobs import ArrayJob, Job
+from host.compiler.passes.fuse import fuse
 from host.errors import XnoriteError
 from host.ir import network as net
 from host.target import limits
 from host.target.layout import TensorLayout
+from hw.config import Config
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,12 @@ class Launch:
     jobs: list[Job]
     inputs: list[TensorLayout]
     outputs: list[TensorLayout]
+    num_pe: int
+
+    @cached_property
+    def kernels(self) -> dict[Job, list[Kernel]]:
+        """Of each job on the array."""
+        return {job: kernels(job, self.num_pe) for job in self.jobs if isinstance(job, ArrayJob)}
 
 
 Stage = Union[net.HostOp, Launch]
@@ -29,7 +38,7 @@ def check(network: net.Network) -> None:
             raise XnoriteError(f"the accelerator cannot run layer {op.name!r}: {why}")
 
 
-def stages(network: net.Network, keep: bool = False) -> list[Stage]:
+def stages(network: net.Network, config: Config, keep: bool = False) -> list[Stage]:
     """With `keep`, every map that a launch stores is among its outputs."""
     check(network)
     # Even turns are the host's, and odd ones the accelerator's.
@@ -47,9 +56,11 @@ def stages(network: net.Network, keep: bool = False) -> list[Stage]:
             continue
         later = {name for op in network.ops if turns[op.output] > turn for name in op.inputs}
         wanted = [op.output for op in ops if op.output in later or op.output in network.outputs]
-        jobs, outputs = fuse(ops, network.tensors, wanted)
-        made = dict.fromkeys(job.output for job in jobs)
+        jobs, outputs = fuse(ops, network.tensors, wanted, config)
+        made = dict.fromkeys(layout for job in jobs for layout in job.writes)
         inputs = dict.fromkeys(read for job in jobs for read in job.reads if read not in made)
+        if keep:
+            outputs = [layout for layout in made if layout.tensor in network.tensors]
         if jobs:
-            result.append(Launch(jobs, list(inputs), list(made) if keep else outputs))
+            result.append(Launch(jobs, list(inputs), outputs, config.num_pe))
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,17 +40,16 @@ class View:
 class Views:
     """Looks through the rearrangements among `ops`."""
 
-    def __init__(self, ops: Mapping[str, net.Op], tensors: Mapping[str, net.Tensor]) -> None:
+    def __init__(self, ops: Iterable[net.Op], tensors: Mapping[str, net.Tensor]) -> None:
         self._tensors = tensors
         self._views: dict[str, View] = {}
-        for name, op in ops.items():
-            if all(tensors[source].narrow for source in op.inputs):
-                if isinstance(op, net.Select):
-                    self._views[name] = self.of(op.inputs[0]).select(op.channels)
-                elif isinstance(op, net.Concat):
-                    self._views[name] = _join([self._unblocked(part) for part in op.inputs])
-                elif isinstance(op, net.SpaceToDepth):
-                    self._views[name] = _gather(self._unblocked(op.inputs[0]), op.block)
+        for op in ops:
+            if isinstance(op, net.Select):
+                self._views[op.output] = self.of(op.inputs[0]).select(op.channels)
+            elif isinstance(op, net.Concat):
+                self._views[op.output] = _join([self._unblocked(part) for part in op.inputs])
+            elif isinstance(op, net.SpaceToDepth):
+                self._views[op.output] = _gather(self._unblocked(op.inputs[0]), op.block)
 
     def sees_through(self, name: str) -> bool:
         return name in self._views

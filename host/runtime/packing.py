@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,35 @@ _LANES = isa.QWORD_LANES
 
 def pack(x: NDArray[Any], layout: TensorLayout, num_pe: int) -> NDArray[np.uint8]:
     if layout.form is Form.WIDE:
-        return to_blocks(x, num_pe, "<i4").view(np.uint8).ravel()
-    codes = x.astype(np.uint8) - np.uint8(layout.offset % 256)
-    if layout.form is Form.CODES:
-        return to_planes(to_blocks(codes, num_pe, np.uint8), 2 * layout.digits).ravel()
-    samples, height, width, channels = x.shape
-    top, _, left, _ = layout.margins
-    picture = np.zeros((samples, layout.height, layout.width, isa.PICTURE_PIXEL_BYTES), np.uint8)
+        return to_blocks(x, num_pe, "<i4")[..., : layout.lanes].ravel().view(np.uint8)
+    if layout.form is Form.STREAM:
+        return to_planes(to_blocks(x, num_pe, np.uint16), 2 * layout.unit).ravel()
+    codes = x.astype(np.uint8, copy=False)
+    if layout.offset:
+        codes = codes - np.uint8(layout.offset % 256)
+    if layout.form is Form.PICTURE:
+        return _picture(codes, layout).ravel()
+    codes = codes << np.uint8(2 * layout.spare_digits)
+    return to_planes(to_blocks(codes, num_pe, np.uint8), 2 * layout.unit).ravel()
+
+
+def _picture(codes: NDArray[np.uint8], layout: TensorLayout) -> NDArray[np.uint8]:
+    samples, height, width, channels = codes.shape
+    top, _, left, right = layout.margins
+    data = np.zeros((samples, layout.height, layout.width * layout.cell_bytes), np.uint8)
+    shape = (left + width + right, layout.band_lines, layout.pixel_bytes)
+    used = data[..., layout.lead_bytes : layout.lead_bytes + math.prod(shape)]
+    pixels = used.reshape(samples, layout.height, *shape)
     if any(layout.margins):
-        picture[..., :channels] = layout.margin_value - layout.offset
-    for channel in range(channels):
-        picture[:, top : top + height, left : left + width, channel] = codes[..., channel]
-    return picture.ravel()
+        pixels[..., :channels] = layout.margin_value - layout.offset
+    for first in range(min(layout.band_lines, height)):
+        band, line = divmod(top + first, layout.band_lines)
+        lines = codes[:, first :: layout.band_lines]
+        target = pixels[:, band : band + lines.shape[1], left : left + width, line]
+        # NumPy is slow along an axis as short as the channels.
+        for channel in range(channels):
+            target[..., channel] = lines[..., channel]
+    return data
 
 
 def unpack(
@@ -36,9 +54,10 @@ def unpack(
     shape = (layout.blocks(num_pe), samples, *layout.shape[:2])
     data = data[: samples * layout.sample_qwords(num_pe) * isa.QWORD_BYTES]
     if layout.form is Form.WIDE:
-        blocks = data.view("<i4").reshape(*shape, _LANES)
+        blocks = data.view("<i4").reshape(*shape, layout.lanes)
     else:
-        blocks = from_planes(data.reshape(*shape, 2 * layout.digits, _LANES // 8))
+        planes = data.reshape(*shape, 2 * layout.unit, _LANES // 8)
+        blocks = from_planes(planes[..., 2 * layout.spare_digits :, :])
     return np.add(from_blocks(blocks, num_pe, layout.shape[2]), layout.offset, dtype=np.int32)
 
 
@@ -57,16 +76,17 @@ def from_blocks(blocks: NDArray[Any], channels: int, total: int) -> NDArray[Any]
     return joined.reshape(*joined.shape[:-2], -1)[..., :total]
 
 
-def to_planes(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+def to_planes(codes: NDArray[Any], bits: int) -> NDArray[np.uint8]:
     """[..., 32] to [...][bit][4 bytes]."""
-    planes = [np.packbits(codes.ravel() & np.uint8(1 << b), bitorder="little") for b in range(bits)]
+    planes = [np.packbits(codes.ravel() & 1 << bit, bitorder="little") for bit in range(bits)]
     words = np.stack([plane.view("<u4") for plane in planes], axis=-1)
     return words.view(np.uint8).reshape(*codes.shape[:-1], bits, _LANES // 8)
 
 
-def from_planes(planes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    codes = np.zeros((*planes.shape[:-2], _LANES), np.uint8)
-    for bit in range(planes.shape[-2]):
+def from_planes(planes: NDArray[np.uint8]) -> NDArray[Any]:
+    bits = planes.shape[-2]
+    codes = np.zeros((*planes.shape[:-2], _LANES), np.uint8 if bits <= 8 else np.uint16)
+    for bit in range(bits):
         plane = np.unpackbits(planes[..., bit, :].ravel(), bitorder="little")
-        codes |= plane.reshape(codes.shape) << np.uint8(bit)
+        codes |= plane.reshape(codes.shape).astype(codes.dtype, copy=False) << bit
     return codes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -9,9 +10,7 @@ from typing import NamedTuple
 from host.numerics.geometry import Sides
 from hw import isa
 
-WIDE_QWORDS = 2 * isa.WIDE_BEATS
-PICTURE_ALIGN = isa.BEAT_BYTES // isa.PICTURE_PIXEL_BYTES
-"""A picture's lines are whole beats."""
+_INT32_BYTES = 4
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -24,46 +23,82 @@ def cut(whole: range, size: int) -> list[range]:
 
 class Form(Enum):
     CODES = "qword[block][image][y][x][digit]; with one digit and one image, TCA's layout"
-    WIDE = "int32[block][image][y][x][32]"
-    PICTURE = "uint8[image][y][x][4], with the first layer's padding as a margin"
+    STREAM = "The same, with `isa.STREAM_DIGITS` digits in `isa.STREAM_QWORDS` qwords"
+    WIDE = "int32[block][image][y][x][lanes]"
+    PICTURE = (
+        "uint8[image][band][x][line of the band][pixel_bytes], inside the first layer's padding"
+    )
 
 
 @dataclass(frozen=True)
 class TensorLayout:
-    """One stored copy of a tensor. Codes and bytes hold the value less `offset`."""
+    """One stored copy of a tensor. Codes and bytes hold the value less `offset`.
+
+    The array sees a picture as a map of cells: `height` counts its bands, and `width` the cells
+    that the picture packer makes of each.
+    """
 
     tensor: str
     shape: tuple[int, ...]
     form: Form
     digits: int = 0
     offset: int = 0
+    spare_digits: int = 0
+    """Of codes: qwords before each pixel's digits that mean nothing, to match another tensor's."""
+    lanes: int = isa.QWORD_LANES
+    """Of a wide map: values stored for each pixel of a block."""
     margins: Sides = (0, 0, 0, 0)
     margin_value: int = 0
+    pixel_bytes: int = isa.PICTURE_PIXEL_BYTES
+    """Of a picture, as are the fields below. Bytes beyond a pixel's channels are 0."""
+    band_lines: int = 1
+    lead_bytes: int = 0
+    """Before each band's first pixel, so that a window ends where a cell does."""
+    cell_words: int = 1
+    """Words of `isa.PICTURE_WORD_BYTES` from one cell to the next."""
+    tall: bool = False
+    """Whether a cell holds two bands. One more band, which means nothing, ends each image."""
 
     @property
     def height(self) -> int:
-        return self.shape[0] + sum(self.margins[:2])
+        lines = self.shape[0] + sum(self.margins[:2])
+        return ceil_div(lines, self.band_lines) + self.tall
 
     @property
     def width(self) -> int:
-        width = self.shape[1] + sum(self.margins[2:])
-        align = PICTURE_ALIGN if self.form is Form.PICTURE else 1
-        return ceil_div(width, align) * align
+        if self.form is not Form.PICTURE:
+            return self.shape[1]
+        pixels = (self.shape[1] + sum(self.margins[2:])) * self.band_lines
+        cells = ceil_div(self.lead_bytes + pixels * self.pixel_bytes, self.cell_bytes)
+        return ceil_div(cells, self.column_alignment) * self.column_alignment
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.cell_words * isa.PICTURE_WORD_BYTES
+
+    @property
+    def column_alignment(self) -> int:
+        """A load starts and ends at a multiple of this many columns: for a picture, whole beats."""
+        if self.form is not Form.PICTURE:
+            return 1
+        return isa.BEAT_BYTES // math.gcd(isa.BEAT_BYTES, self.cell_bytes)
 
     @property
     def unit(self) -> int:
         """Qwords of one pixel of one block, once on the chip."""
         if self.form is Form.CODES:
-            return self.digits
-        return WIDE_QWORDS if self.form is Form.WIDE else isa.PICTURE_DIGITS
+            return self.spare_digits + self.digits
+        if self.form is Form.WIDE:
+            return self.lanes * _INT32_BYTES // isa.QWORD_BYTES
+        return isa.STREAM_QWORDS if self.form is Form.STREAM else isa.PICTURE_DIGITS
 
     def blocks(self, num_pe: int) -> int:
         return ceil_div(self.shape[2], num_pe)
 
-    def ddr_qwords(self, pixels: int) -> int:
+    def ddr_qwords(self, columns: int) -> int:
         if self.form is Form.PICTURE:
-            return pixels * isa.PICTURE_PIXEL_BYTES // isa.QWORD_BYTES
-        return pixels * self.unit
+            return columns * self.cell_bytes // isa.QWORD_BYTES
+        return columns * self.unit
 
     def sample_qwords(self, num_pe: int) -> int:
         return self.blocks(num_pe) * self.ddr_qwords(self.height * self.width)
@@ -85,13 +120,24 @@ class Box(NamedTuple):
         first, last = (self.images[end] * height + self.lines[end] for end in (0, -1))
         return range(first, last + 1)
 
-    def spread(self, factor: tuple[int, ...], phase: tuple[int, ...]) -> Box:
-        """The pixels (y, x) * factor + phase."""
-        lines, columns = (
-            range(part.start * step + start, part[-1] * step + start + 1, part.step * step)
-            for part, step, start in zip(self[1:], factor, phase)
+    def spread(self, factor: tuple[int, ...], corner: tuple[int, ...]) -> Box:
+        """The pixels (y, x) * factor + corner."""
+        lines = _spread(self.lines, factor[0], corner[0])
+        return Box(self.images, lines, _spread(self.columns, factor[1], corner[1]))
+
+    def enlarged(self, factor: tuple[int, ...]) -> Box:
+        """With each pixel grown to `factor` pixels. Along an axis that grows, it has no gaps."""
+        return Box(
+            self.images, _enlarged(self.lines, factor[0]), _enlarged(self.columns, factor[1])
         )
-        return Box(self.images, lines, columns)
+
+
+def _spread(part: range, factor: int, first: int) -> range:
+    return range(part.start * factor + first, part[-1] * factor + first + 1, part.step * factor)
+
+
+def _enlarged(part: range, factor: int) -> range:
+    return part if factor == 1 else range(part.start * factor, part.stop * factor)
 
 
 class Loop(NamedTuple):
@@ -102,17 +148,22 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class Placed:
-    """A layout at an address, with its strides. All count qwords."""
+    """A layout at an address, with its pitches. All count qwords."""
 
     layout: TensorLayout
     address: int
-    line: int
-    plane: int
+    row_pitch: int
+    plane_pitch: int
     on_chip: bool = False
 
     def at(self, block: int, image: int, y: int, x: int) -> int:
         lines = image * self.layout.height + y
-        return self.address + block * self.plane + lines * self.line + self.layout.ddr_qwords(x)
+        return (
+            self.address
+            + block * self.plane_pitch
+            + lines * self.row_pitch
+            + self.layout.ddr_qwords(x)
+        )
 
     def start(self, block: int, box: Box) -> int:
         return self.at(block, box.images.start, box.lines.start, box.columns.start)
@@ -121,6 +172,6 @@ class Placed:
         """Over the pixels of `box`, the innermost first."""
         return [
             Loop(len(box.columns), box.columns.step * self.layout.unit),
-            Loop(len(box.lines), box.lines.step * self.line),
-            Loop(len(box.images), self.layout.height * self.line),
+            Loop(len(box.lines), box.lines.step * self.row_pitch),
+            Loop(len(box.images), self.layout.height * self.row_pitch),
         ]

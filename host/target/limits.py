@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from host.ir import network as net
 from hw import isa
 
@@ -12,7 +16,7 @@ MAX_WEIGHT = 255
 INT32 = (-(1 << 31), (1 << 31) - 1)
 
 
-def why_unsupported(op: net.Op, tensors: dict[str, net.Tensor]) -> str | None:
+def why_unsupported(op: net.Op, tensors: Mapping[str, net.Tensor]) -> str | None:
     """Why the accelerator cannot run `op`, or None. `tensors` holds its inputs and its output."""
     inputs, output = [tensors[name] for name in op.inputs], tensors[op.output]
     for tensor in (*inputs, output):
@@ -29,10 +33,27 @@ def why_unsupported(op: net.Op, tensors: dict[str, net.Tensor]) -> str | None:
     if isinstance(op, net.Threshold) and max(map(abs, inputs[0].bounds or ())) >= INT32[1]:
         return "its input fills 32 bits, which leaves no threshold that is never reached"
     if isinstance(op, net.Pool) and inputs[0].narrow:
-        return _why_window_unsupported(op.window, op.stride, op.padding, output)
+        return why_pool_unsupported(op, output)
+    if isinstance(op, net.Requantise):
+        largest = max(map(abs, inputs[0].bounds or ())) + int(np.abs(op.offset).max())
+        return "its sums and their offset could pass 32 bits" if largest > INT32[1] else None
     if not output.narrow and not _moves_whole_blocks(op, inputs, output):
         return f"it moves values wider than 8 bits in parts of {isa.QWORD_LANES}-channel blocks"
     return None
+
+
+def why_pool_unsupported(op: net.Pool, output: net.Tensor) -> str | None:
+    """Why the array cannot walk the pool's windows, or None."""
+    return _why_window_unsupported(op.window, op.stride, op.padding, output)
+
+
+def max_gain(largest_weight: int, span: int) -> int:
+    """The largest of `Conv.gains` at which a PE's accumulator holds one pair of cells."""
+    digits = (span.bit_length() + 1) // 2
+    one_pair = isa.PAIR_MAX * isa.QWORD_LANES * (4**digits // 3 or 1)
+    # Weights that are not all odd are doubled, and signed digits add up to twice their number.
+    weights = 2 << largest_weight.bit_length()
+    return min(net.MAX_GAIN, (1 << isa.ACCUMULATOR_BITS) // (2 * one_pair * weights))
 
 
 def _why_conv_unsupported(op: net.Conv, source: net.Tensor, output: net.Tensor) -> str | None:
@@ -40,8 +61,13 @@ def _why_conv_unsupported(op: net.Conv, source: net.Tensor, output: net.Tensor) 
     values = (*source.bounds, op.pad_value) if any(op.padding) else source.bounds
     if max(values) - min(values) > net.NARROW_SPAN:
         return f"its input spans {min(values)}..{max(values)}, more than 8 bits"
-    if max(int(op.weights.max()), -int(op.weights.min())) > MAX_WEIGHT:
+    largest_weight = max(int(op.weights.max()), -int(op.weights.min()))
+    if largest_weight > MAX_WEIGHT:
         return f"its weights leave -{MAX_WEIGHT}..{MAX_WEIGHT}"
+    if op.gains is not None and op.gains.max() > max_gain(
+        largest_weight, max(values) - min(values)
+    ):
+        return "the scales of its inputs are too far apart"
     height, width = ((k - 1) * d + 1 for k, d in zip(op.weights.shape[1:3], op.dilation))
     return _why_window_unsupported((height, width), op.stride, op.padding, output)
 

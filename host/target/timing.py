@@ -3,6 +3,7 @@
 They were read off the simulated RTL, with DDR at 1,200 MB/s.
 """
 
+from host.target.layout import Form, TensorLayout
 from hw import isa, registers
 from hw.config import Config
 
@@ -15,8 +16,11 @@ TURNAROUND = 35
 CONV = 16
 BLOCK = 5
 STORE = 8
-PIPELINE = 30
+PIPELINE = 36
 """From the array's last step to its last result."""
+STREAM_DRAIN = 8
+"""What a conv command takes longer if it uses the stream buffer."""
+PICTURE_RUN = 1
 START = 50
 END = registers.SETTLE_CYCLES + 15
 
@@ -25,6 +29,24 @@ def burst(beats: float) -> float:
     return max(beats * BEAT, BURST)
 
 
-def group_gap(wide: bool, config: Config) -> int:
-    """The fewest cycles for one group of pixels."""
-    return isa.WIDE_BEATS * config.rows if wide else config.rows + 1
+def ring_word(pes: int) -> float:
+    """For DDR to give one word of the weight ring, for so many PEs."""
+    return burst(pes * isa.QWORD_BYTES / isa.BEAT_BYTES)
+
+
+def cell_cycles(words: int, tall: bool) -> float:
+    """For the picture packer to make one cell, which it writes two qwords at a time."""
+    first_turn = words * isa.PICTURE_WORD_BYTES / isa.BEAT_BYTES if tall else 0
+    return max(words, isa.PICTURE_DIGITS / 2) + first_turn
+
+
+def line_load(layout: TensorLayout, columns: int) -> float:
+    """To load so much of one line of one block."""
+    if layout.form is Form.PICTURE:
+        return columns * cell_cycles(layout.cell_words, layout.tall) + PICTURE_RUN
+    return burst(layout.ddr_qwords(columns) * isa.QWORD_BYTES / isa.BEAT_BYTES)
+
+
+def group_gap(drain_cycles: int, config: Config) -> int:
+    """The fewest cycles for one group of pixels, if the post-processor needs so many for each."""
+    return max(drain_cycles * config.rows, config.rows + 1)

@@ -8,8 +8,8 @@ import pytest
 import host
 from host.api import conv2d
 from host.compiler import program
-from host.compiler.tile import Residence
-from host.compiler.tile_options import tilings
+from host.compiler.tiling.options import tilings
+from host.compiler.tiling.tile import Residence
 from host.ir import network as net
 from hw import isa
 from hw.config import SHIPPED, TINY
@@ -83,8 +83,8 @@ def test_lines_that_lie_apart_however_they_are_held(monkeypatch, networks):
 
     def any_tiling(state, timeline, job, kernel):
         offered = {}
-        for work, tiling in tilings(state, job, kernel):
-            kind = tiling.line_step > 1 and (tiling.residence, work.phased)
+        for problem, tiling in tilings(state, job, kernel):
+            kind = tiling.line_stride > 1 and (tiling.residence, problem.phased)
             offered.setdefault(kind, []).append(tiling)
         choices = [kind for kind in offered if kind] or [False]
         kinds.add(kind := choices[rng.integers(len(choices))])

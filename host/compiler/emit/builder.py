@@ -74,7 +74,7 @@ class CommandBuilder:
 
     def sequel(self) -> CommandBuilder:
         """An empty builder whose commands could follow this one's. Its constants lead nowhere."""
-        sequel = CommandBuilder(self.config, self._constants_at)
+        sequel: CommandBuilder = CommandBuilder(self.config, self._constants_at)
         sequel.counts, sequel._ring_words = list(self.counts), self._ring_words
         return sequel
 
@@ -86,8 +86,9 @@ class CommandBuilder:
         loops: Sequence[Loop],
         accesses: Sequence[Access],
         local: int = 0,
+        **fields: int,
     ) -> None:
-        growth = {isa.Target.OPERANDS: 0, isa.Target.PICTURE: 2 * isa.PICTURE_DIGITS}.get(target, 1)
+        growth = {isa.Target.OPERANDS: 0, isa.Target.PICTURE: None}.get(target, 1)
         for start, local_start, length, kept in _simplify(address, local, run, loops, growth):
             moves = jumps([(loop.turns, loop.local_stride) for loop in kept], isa.LOCAL_BITS)
             command = isa.Load(
@@ -95,6 +96,7 @@ class CommandBuilder:
                 **{f"local_jump_{i}": jump for i, jump in enumerate(moves)},
                 deadline=self.counts[_CONVS],
                 target=target,
+                **fields,
                 local=local_start % (1 << isa.LOCAL_BITS),
             )
             self.add(command, accesses)
@@ -110,13 +112,16 @@ class CommandBuilder:
         for start, _, length, kept in _simplify(address, 0, run, loops, 0):
             self.add(isa.Store(**_transfer(start, length, kept), **fields), accesses)
 
-    def append_weights(self, content: bytes) -> int:
-        """Gives the place in the ring, as a conv command wants it."""
-        words = len(content) // (self.config.weight_beats * isa.BEAT_BYTES)
-        address = self.constant(content)
-        self.commands.append(
-            isa.Weights(deadline=self.counts[_CONVS], address=address, words=words)
+    def append_weights(self, content: bytes, pes: int) -> int:
+        """Takes words for so many PEs. Gives their place in the ring, for a conv command."""
+        words = len(content) // (pes * isa.QWORD_BYTES)
+        command = isa.Weights(
+            deadline=self.counts[_CONVS],
+            address=self.constant(content),
+            words=words,
+            last_group=pes // isa.WEIGHT_GROUP_PES - 1,
         )
+        self.commands.append(command)
         start, self._ring_words = self._ring_words, self._ring_words + words
         return start % (2 * self.config.weight_words)
 
@@ -149,17 +154,21 @@ class Table:
 
 
 def _simplify(
-    address: int, local: int, run: int, loops: Sequence[Loop], growth: int
+    address: int, local: int, run: int, loops: Sequence[Loop], growth: int | None
 ) -> Iterator[tuple[int, int, int, list[Loop]]]:
     """Merges what is consecutive, and unrolls the loops that a command has no room for.
 
-    `growth` is the local qwords that one of DDR becomes.
+    `growth` is the local qwords that one of DDR becomes, or None if nothing may be merged.
     """
     kept: list[Loop] = []
     for loop in (loop for loop in loops if loop.turns > 1):
-        inner = kept[-1] if kept else Loop(run, 1, growth)
+        inner = kept[-1] if kept else Loop(run, 1, growth or 0)
         turns = inner.turns * loop.turns
-        follows = loop[1:] == (inner.turns * inner.stride, inner.turns * inner.local_stride)
+        follows = (
+            growth is not None
+            and loop.stride == inner.turns * inner.stride
+            and loop.local_stride == inner.turns * inner.local_stride
+        )
         if follows and not kept and turns < 1 << isa.RUN_BITS:
             run = turns
         elif follows and kept and turns <= 1 << isa.LOOP_BITS:
@@ -181,7 +190,9 @@ def _simplify(
 
 def _transfer(address: int, run: int, loops: list[Loop]) -> dict[str, int]:
     fields = {"address": address % (1 << isa.ADDRESS_BITS), "run": run}
-    for i, jump in enumerate(jumps([loop[:2] for loop in loops], isa.ADDRESS_BITS)):
+    for i, jump in enumerate(
+        jumps([(loop.turns, loop.stride) for loop in loops], isa.ADDRESS_BITS)
+    ):
         fields |= {f"last_{i}": loops[i].turns - 1, f"jump_{i}": jump}
     return fields
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from host.compiler.builder import Access, CommandBuilder, Hazards, Table
+from host.compiler.emit.builder import Access, CommandBuilder, Hazards, Table
+from host.compiler.emit.features import FeatureRoom
 from host.compiler.jobs import Arithmetic
 from host.target.layout import Box, Form, Loop, Placed, TensorLayout
 from host.target.limits import INT32
@@ -27,8 +28,8 @@ class EmitState:
         self._thresholds = Table(builder, isa.THRESHOLD_ENTRIES, aligned=True)
         self._features = Hazards(self.config.feature_words)
         self._maps: dict[TensorLayout, Hazards] = {}
-        self.cursor = 0
-        """The feature buffer is used in a circle; this is where the next thing goes."""
+        self.stream = Hazards(self.config.stream_pixels)
+        self.room = FeatureRoom(self.config.feature_words)
 
     def fork(self, layouts: Iterable[TensorLayout]) -> EmitState:
         """A copy in this state, on which to try out commands that touch only `layouts`."""
@@ -37,10 +38,6 @@ class EmitState:
         replaced = {id(self.builder): self.builder.sequel(), id(self.places): self.places}
         return copy.deepcopy(twin, replaced)
 
-    def claim(self, qwords: int) -> int:
-        start, self.cursor = self.cursor, self.cursor + qwords
-        return start
-
     def features(self, starts: NDArray[Any], qwords: int, writes: bool) -> Access:
         return self._features.access(starts[:, None] + np.arange(qwords, dtype=np.int64), writes)
 
@@ -48,8 +45,10 @@ class EmitState:
         """An access to whole lines of a tensor, counted through all its images."""
         placed, starts = self.places[layout], np.array(blocks, np.int64)
         if placed.on_chip:
-            first = placed.address + lines.start * placed.line
-            return self.features(first + starts * placed.plane, len(lines) * placed.line, writes)
+            first = placed.address + lines.start * placed.row_pitch
+            return self.features(
+                first + starts * placed.plane_pitch, len(lines) * placed.row_pitch, writes
+            )
         height = self.samples * layout.height
         if layout not in self._maps:
             self._maps[layout] = Hazards(layout.blocks(self.config.num_pe) * height)
@@ -63,7 +62,7 @@ class EmitState:
         self.builder.store(
             placed.start(blocks.start, box),
             layout.unit,
-            [*placed.loops(box), Loop(len(blocks), placed.plane)],
+            [*placed.loops(box), Loop(len(blocks), placed.plane_pitch)],
             [self.lines(layout, blocks, box.flat_lines(layout.height), True), *reads],
             on_chip=placed.on_chip,
             **fields,
@@ -74,7 +73,7 @@ class EmitState:
         layout: TensorLayout,
         block: int,
         box: Box,
-        work: Arithmetic,
+        arithmetic: Arithmetic,
         terms: int,
         from_array: bool,
     ) -> None:
@@ -87,15 +86,15 @@ class EmitState:
             padded[..., : own.shape[-1]] = own
             return padded.tobytes()
 
-        parts = {isa.Target.MULTIPLIERS: work.multipliers, isa.Target.BIASES: work.bias}
+        parts = {isa.Target.MULTIPLIERS: arithmetic.multipliers, isa.Target.BIASES: arithmetic.bias}
         slot, reading = self._coefficients.hold(1, {k: lanes(v) for k, v in parts.items()})
         reads, search = [reading], {}
-        if work.thresholds is not None:
+        if arithmetic.thresholds is not None:
             # The search never looks at entry 0.
-            table = bytes(4 * isa.QWORD_LANES) + lanes(work.thresholds.T)
-            start, reading = self._thresholds.hold(4**layout.digits, {isa.Target.THRESHOLDS: table})
+            table = bytes(4 * isa.QWORD_LANES) + lanes(arithmetic.thresholds.T)
+            start, reading = self._thresholds.hold(4**layout.unit, {isa.Target.THRESHOLDS: table})
             reads.append(reading)
-            search = {"thresholds": start, "last_digit": layout.digits - 1}
+            search = {"thresholds": start, "last_digit": layout.unit - 1}
         self.store(
             layout,
             range(block, block + 1),
@@ -105,10 +104,10 @@ class EmitState:
             last_item=box.pixels - 1,
             last_term=terms - 1,
             from_array=from_array,
-            first_shift=work.shifts[0],
-            other_shift=work.shifts[1],
-            maximum=work.maximum,
-            relu=work.relu,
+            first_shift=arithmetic.shifts[0],
+            other_shift=arithmetic.shifts[1],
+            maximum=arithmetic.maximum,
+            relu=arithmetic.relu,
             slot=slot,
             **search,
         )
@@ -124,7 +123,7 @@ class EmitState:
         first, last = self.places[layouts[0]], self.places[layouts[-1]]
         unit, lines = first.layout.unit, box.flat_lines(first.layout.height)
         lines = range(lines.start, lines.stop + window[0] - 1)
-        loops = [Loop(window[1], unit), Loop(window[0], first.line)]
+        loops = [Loop(window[1], unit), Loop(window[0], first.row_pitch)]
         loops += [Loop(len(layouts), last.address - first.address), *first.loops(box)]
         reads = [self.lines(layout, range(block, block + 1), lines, False) for layout in layouts]
         self.builder.load(isa.Target.OPERANDS, first.start(block, box), unit, loops, reads)

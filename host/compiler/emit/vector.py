@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from host.compiler.emit_state import EmitState
+from host.compiler.emit.state import EmitState
 from host.compiler.jobs import Arithmetic, VectorJob
 from host.ir import network as net
 from host.target.layout import Box, TensorLayout, cut
@@ -36,24 +36,26 @@ def emit_vector(state: EmitState, job: VectorJob) -> None:
     for block in range(job.output.blocks(state.config.num_pe)):
         for route in _routes(job, block, state.config.num_pe):
             terms = len(route.operands) * route.window[0] * route.window[1]
-            work = _arithmetic(job, terms)
+            arithmetic = _arithmetic(job, terms)
             lines = max(1, _PIECE_PIXELS // len(route.columns))
             images = max(1, lines // len(route.lines))
             for piece in product(cut(range(state.samples), images), cut(route.lines, lines)):
                 box = Box(*piece, route.columns)
-                state.store_vector(job.output, block, box.spread(*route.write), work, terms, False)
+                state.store_vector(
+                    job.output, block, box.spread(*route.write), arithmetic, terms, False
+                )
                 read = box.spread(*route.read)
                 state.load_operands(route.operands, route.block, read, route.window)
 
 
 def _arithmetic(job: VectorJob, terms: int) -> Arithmetic:
-    work, op = job.arithmetic, job.gather
+    arithmetic, op = job.arithmetic, job.gather
     if isinstance(op, net.Pool) and op.mode == "max":
-        return replace(work, maximum=True, bias=np.full_like(work.bias, INT32[0]))
+        return replace(arithmetic, maximum=True, bias=np.full_like(arithmetic.bias, INT32[0]))
     if isinstance(op, net.Pool) and op.mode == "mean":
-        share = np.full_like(work.multipliers, (1 << net.MEAN_SHIFT) // terms)
-        return replace(work, multipliers=share, shifts=(net.MEAN_SHIFT,) * 2)
-    return work
+        share = np.full_like(arithmetic.multipliers, (1 << net.MEAN_SHIFT) // terms)
+        return replace(arithmetic, multipliers=share, shifts=(net.MEAN_SHIFT,) * 2)
+    return arithmetic
 
 
 def _routes(job: VectorJob, block: int, num_pe: int) -> Iterator[_Route]:

@@ -8,31 +8,49 @@ from dataclasses import replace
 import numpy as np
 
 from host.compiler.jobs import ConvSpec
+from host.compiler.passes.formats import Formats
 from host.compiler.views import View, Views
 from host.ir import network as net
 from host.target import limits
 
 
 class ConvSpecs:
-    def __init__(self, ops: Mapping[str, net.Op], tensors: Mapping[str, net.Tensor]) -> None:
-        self._tensors = tensors
-        self._views = Views(ops, tensors)
+    def __init__(
+        self, ops: Mapping[str, net.Op], tensors: Mapping[str, net.Tensor], formats: Formats
+    ) -> None:
+        self._tensors, self._formats = tensors, formats
+
+        def readable(op: net.Op) -> bool:
+            narrow = (tensors[x].narrow and not formats.is_stream(x) for x in op.inputs)
+            return formats.is_stream(op.output) or all(narrow)
+
+        self._views = Views(filter(readable, ops.values()), tensors)
 
     def making(self, op: net.Op) -> ConvSpec | None:
-        """The product that is the output of `op`, if there is one."""
+        """The convolution that is the output of `op`, if there is one."""
         source, output = op.inputs[0], self._tensors[op.output]
         if self._views.sees_through(op.output):
             return self._ones(self._views.of(op.output), output)
         if isinstance(op, net.Conv):
-            conv = self._ones(self._views.of(source), output)
-            conv = replace(conv, weights=op.weights, groups=op.groups, dilation=op.dilation)
+            conv = replace(
+                self._ones(self._views.of(source), output),
+                weights=op.weights,
+                groups=op.groups,
+                dilation=op.dilation,
+                gains=op.gains,
+            )
             return self._sliding(conv, source, op.stride, op.padding, op.pad_value)
-        if isinstance(op, net.Pool) and op.mode == "sum":
-            values = (*(self._tensors[source].bounds or ()), *([0] if any(op.padding) else []))
-            if max(values) - min(values) <= net.NARROW_SPAN:
-                conv = self._ones(self._views.of(source), output, op.window)
-                return self._sliding(conv, source, op.stride, op.padding, 0)
+        if isinstance(op, net.Pool) and op.mode == "sum" and self._can_sum(op):
+            conv = self._ones(self._views.of(source), output, op.window)
+            return self._sliding(conv, source, op.stride, op.padding, 0)
         return None
+
+    def _can_sum(self, op: net.Pool) -> bool:
+        (source,) = op.inputs
+        if self._formats.is_stream(source):
+            return limits.why_pool_unsupported(op, self._tensors[op.output]) is None
+        values = [*(self._tensors[source].bounds or ()), *([0] if any(op.padding) else [])]
+        return max(values) - min(values) <= net.NARROW_SPAN
 
     def copying(self, name: str, padding: net.Sides = (0, 0, 0, 0)) -> ConvSpec:
         """The tensor itself, inside a border of its lowest value."""
@@ -41,18 +59,18 @@ class ConvSpecs:
         conv = replace(self._ones(self._views.stored(name), tensor), size=size)
         return replace(conv, padding=padding)
 
-    def phases(
+    def corners(
         self, op: net.DepthToSpace | net.Upsample
     ) -> tuple[net.Pair, dict[net.Pair, ConvSpec]]:
-        """The factor by which `op` spreads its pixels, and a product for each place in between."""
+        """The factor by which `op` spreads its pixels, and a convolution for each place."""
         source, channels = op.inputs[0], self._tensors[op.output].shape[2]
         deep = isinstance(op, net.DepthToSpace)
         spread = op.block if isinstance(op, net.DepthToSpace) else op.factor
-        view, products = self._views.of(source), {}
+        view, convs = self._views.of(source), {}
         for index, (y, x) in enumerate(np.ndindex(*spread)):
             picks = np.arange(channels, dtype=np.int64) + index * channels * deep
-            products[y, x] = self._ones(view.select(picks), self._tensors[source])
-        return spread, products
+            convs[y, x] = self._ones(view.select(picks), self._tensors[source])
+        return spread, convs
 
     def _ones(self, view: View, output: net.Tensor, window: net.Pair = (1, 1)) -> ConvSpec:
         assert output.bounds is not None

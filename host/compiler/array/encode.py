@@ -1,0 +1,137 @@
+"""Writes a chunk's entries of the tap table, and its words of the weight ring."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.compiler.array.chunks import Chunk
+from host.compiler.array.kernel import Kernel
+from host.compiler.array.recipes import NO_DIGIT
+from host.compiler.jobs import ArrayJob
+from host.target.layout import Form, ceil_div
+from hw import isa
+from hw.record import Record
+
+Array = NDArray[Any]
+
+# A pair's excess is the sum of these, each counted if its tap's weight is -1.
+_EXCESS = np.array([isa.PAIR_EXCESS[-1, 1], isa.PAIR_EXCESS[1, -1]], np.int64)
+
+
+def tap_table(job: ArrayJob, kernel: Kernel, chunk: Chunk) -> bytes:
+    steps, cells = chunk.steps, kernel.cells
+    carry = isa.Carry.KEEP - np.diff(steps.exponent, prepend=steps.exponent[0])
+    carry[0] = isa.Carry.CLEAR
+
+    sources = [job.sources[plane.source] for plane in kernel.planes]
+    pad = job.conv.pad_value
+    pad_codes = np.array([0 if pad is None else pad - source.offset for source in sources])
+    spare_digits = np.array([source.spare_digits for source in sources])
+    padded = any(job.conv.padding) and sources[0].form is not Form.PICTURE
+
+    plane, reads = cells.plane[steps.cells], steps.digits != NO_DIGIT
+    digits = np.maximum(steps.digits, 0)
+    offsets = steps.offsets + spare_digits[plane] + digits
+    # A tap that reads nothing must still leave the other's bank alone.
+    offsets[:, 1] = np.where(reads[:, 1], offsets[:, 1], offsets[:, 0] + 1)
+    taps = {
+        "offset": offsets,
+        "dx": cells.x[steps.cells] * padded,
+        "dy": cells.y[steps.cells] * padded,
+        "pad": pad_codes[plane] >> 2 * digits,
+        "lanes": cells.lanes[steps.cells] * reads,
+        "skipped": cells.skipped[steps.cells],
+    }
+    first, second = (
+        _numbers(_bits(isa.Tap, {name: column[:, side] for name, column in taps.items()}))
+        for side in range(2)
+    )
+    word = kernel.channel_words + steps.word
+    bits = _bits(isa.Step, {"a": first, "b": second, "word": word, "carry": carry})
+    bits = np.pad(bits, ((0, 0), (0, 8 * isa.BEAT_BYTES - bits.shape[1])))
+    return np.packbits(bits.astype(np.bool_), bitorder="little").tobytes()
+
+
+def block_pes(kernel: Kernel, block: int, num_pe: int) -> int:
+    """The PEs for which a block's words of the ring lie in DDR."""
+    outputs = min(kernel.outputs - (block - kernel.blocks.start) * num_pe, num_pe)
+    return ceil_div(outputs, isa.WEIGHT_GROUP_PES) * isa.WEIGHT_GROUP_PES
+
+
+def ring_words(kernel: Kernel, chunks: list[Chunk], block: int, num_pe: int) -> list[bytes]:
+    """For each chunk, a block's `isa.Channel` words and its weights."""
+    first = (block - kernel.blocks.start) * num_pe
+    outputs = slice(first, first + num_pe)
+    bias = kernel.constant[outputs].copy()
+    if kernel.depthwise:
+        weights = [_depthwise_words(kernel.weights[outputs, :, 0], chunk) for chunk in chunks]
+    else:
+        negative, counts = _bit_planes(kernel, outputs)
+        weights = []
+        for chunk in chunks:
+            words, excess = _paired_words(negative, counts, chunk, num_pe)
+            weights.append(words)
+            bias -= excess
+
+    channels = kernel.coefficients.select(outputs).channel_words(bias)
+    channels = np.pad(channels, ((0, kernel.channel_words - len(channels)), (0, 0)))
+    idle_pes = block_pes(kernel, block, num_pe) - len(bias)
+    return [
+        np.pad(np.concatenate([channels, words]), ((0, 0), (0, idle_pes))).astype("<u8").tobytes()
+        for words in weights
+    ]
+
+
+def _depthwise_words(weights: Array, chunk: Chunk) -> Array:
+    """uint64 [word][output]"""
+    cells = np.concatenate([pairs.cells[:, 0] for pairs in chunk.groups])[: chunk.words]
+    return (weights[:, cells].T & (1 << isa.DEPTHWISE_WEIGHT_BITS) - 1).astype(np.uint64)
+
+
+def _bit_planes(kernel: Kernel, outputs: slice) -> tuple[Array, Array]:
+    """Both [bit plane][cell][output]: a bit for each lane whose weight is -1, and their count."""
+    odd, planes = kernel.weights[outputs].swapaxes(0, 1), []
+    if kernel.doubled:
+        planes.append(odd < 0)
+        odd = odd - np.where(odd < 0, np.int16(-1), np.int16(1))
+    count = len(kernel.exponents) - kernel.doubled
+    bits = (odd + ((1 << count) - 1)) >> 1
+    planes += [bits & 1 << exponent == 0 for exponent in range(count)]
+
+    negative = np.zeros((len(planes), *odd.shape[:2], isa.QWORD_LANES), np.bool_)
+    negative[..., : odd.shape[2]] = planes
+    packed = np.packbits(negative.ravel(), bitorder="little").view("<u4")
+    return packed.reshape(negative.shape[:3]), negative.sum(axis=3, dtype=np.int64)
+
+
+def _paired_words(negative: Array, counts: Array, chunk: Chunk, num_pe: int) -> tuple[Array, Array]:
+    """(uint64 [word][output], what the chunk's steps add to each output beyond its products)"""
+    words, excesses = [], []
+    for pairs in chunk.groups:
+        # These have the axes [word of the recipe][pair][tap][output].
+        taken = pairs.recipe.words[:, None, :2], pairs.cells[None]
+        negated = pairs.recipe.words[:, 2, None, None, None] == 1
+        signs = (negative[taken] ^ negated * np.uint32((1 << num_pe) - 1)).astype(np.uint64)
+        minuses = np.where(negated, num_pe - counts[taken], counts[taken])
+        differ = signs[:, :, 0] ^ signs[:, :, 1]
+        words += list(signs[:, :, 0] | differ << np.uint64(isa.QWORD_LANES))
+        excesses += list((minuses * _EXCESS[:, None]).sum(axis=2))
+    steps = chunk.steps
+    excess = (np.concatenate(excesses)[steps.word] << steps.exponent[:, None]).sum(axis=0)
+    return np.concatenate(words), excess
+
+
+def _bits(record: type[Record], fields: dict[str, Array]) -> Array:
+    """[item][bit] of many records. Each field is taken modulo its range."""
+    columns = [
+        fields[name][:, None] >> np.arange(width, dtype=np.int64) & 1
+        for name, width in record.widths().items()
+    ]
+    return np.concatenate(columns, axis=1)
+
+
+def _numbers(bits: Array) -> Array:
+    return (bits << np.arange(bits.shape[1], dtype=np.int64)).sum(axis=1)

@@ -1,0 +1,1 @@
+"""From the operations of a launch to its jobs."""

@@ -1,0 +1,152 @@
+"""Fills the lanes of the array where a layer has few inputs or few outputs.
+
+With few outputs, neighbouring pixels of the output go side by side. With few inputs from the host,
+the picture packer puts neighbouring pixels of the input side by side. The cheapest way wins.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from host.compiler.array import chunks
+from host.compiler.array.cells import words_in_a_cell
+from host.compiler.array.encode import block_pes
+from host.compiler.array.kernel import kernels
+from host.compiler.jobs import ArrayJob, ConvSpec, EpilogueStep, Job, MaxPool, Repeat, Requantise
+from host.target import limits, timing
+from host.target.layout import Form, TensorLayout
+from hw import isa
+from hw.config import Config
+
+_REQUANTISED_PARTS = (2, 4)
+_SUMMED_PARTS = (2, 4, 8)
+_MAX_BAND_LINES = 4
+_MAX_SPLIT_WEIGHTS = 1 << 16
+"""Of a layer whose pixels might go side by side."""
+_WORTHWHILE = 0.97
+"""A less plain way must take less than this share of the cycles."""
+_USUAL_SAMPLES = 4
+"""How many samples are taken to share one load of the weights."""
+
+
+def fill(job: Job, made_here: Collection[str], config: Config) -> Job:
+    """An equal job, which may read its input from the host in another layout."""
+    if not isinstance(job, ArrayJob) or job.step(Repeat):
+        return job
+    source, *others = job.sources
+    few_channels = source.shape[2] <= isa.PICTURE_PIXEL_BYTES and source.form is Form.CODES
+    is_picture = few_channels and not others and source.tensor not in made_here
+
+    options = []
+    for each in (job, *_side_by_side(job, config.num_pe)):
+        options.append(each)
+        if is_picture:
+            options += (replace(each, sources=(picture,)) for picture in _pictures(each, config))
+    best, fewest = job, math.inf
+    for option in options if len(options) > 1 else ():
+        if (cycles := _cycles(option, config)) < _WORTHWHILE * fewest:
+            best, fewest = option, cycles
+    return best
+
+
+def _side_by_side(job: ArrayJob, num_pe: int) -> Iterator[ArrayJob]:
+    conv, pool = job.conv, job.step(MaxPool)
+    plain = conv.groups == 1 and conv.dilation[1] == 1 and job.spread == (1, 1)
+    if not plain or job.streams or job.uses_vector_unit or conv.weights.size > _MAX_SPLIT_WEIGHTS:
+        return
+    summed = job.output.form is Form.WIDE
+    for parts in _SUMMED_PARTS if summed else _REQUANTISED_PARTS:
+        share = job.output.lanes if summed else num_pe // parts
+        widths = (pool.window[1], pool.stride[1]) if pool else (conv.size[1],)
+        if len(conv.weights) > share or parts * share > num_pe or any(w % parts for w in widths):
+            continue
+        wider = _widened(conv, parts, share)
+        reach = wider.weights.shape[2] * conv.view.block[1]
+        if wider.leaf_stride[1] <= limits.MAX_STRIDE and reach <= limits.MAX_PADDED_WINDOW:
+            channels = np.tile(np.arange(share) % len(conv.weights), parts)[: len(wider.weights)]
+            epilogue = tuple(_for_parts(step, parts, channels) for step in job.epilogue)
+            yield replace(job, conv=wider, epilogue=epilogue, parts=parts)
+
+
+def _widened(conv: ConvSpec, parts: int, share: int) -> ConvSpec:
+    """The convolution that gives `parts` neighbouring pixels as channels, `share` apart."""
+    outputs, height, width, depth = conv.weights.shape
+    stride = conv.stride[1]
+    shape = ((parts - 1) * share + outputs, height, width + (parts - 1) * stride, depth)
+    weights = np.zeros(shape, np.int16)
+    for part in range(parts):
+        first, left = part * share, part * stride
+        weights[first : first + outputs, :, left : left + width] = conv.weights
+    return replace(
+        conv,
+        weights=weights,
+        stride=(conv.stride[0], stride * parts),
+        size=(conv.size[0], conv.size[1] // parts),
+    )
+
+
+def _for_parts(step: EpilogueStep, parts: int, channels: np.ndarray) -> EpilogueStep:
+    if isinstance(step, Requantise):
+        return replace(step, coefficients=step.coefficients.select(channels))
+    assert isinstance(step, MaxPool)
+    return MaxPool(
+        window=(step.window[0], step.window[1] // parts),
+        stride=(step.stride[0], step.stride[1] // parts),
+    )
+
+
+def _pictures(job: ArrayJob, config: Config) -> Iterator[TensorLayout]:
+    """The layouts in which every window starts at a cell. The quickest to pack come first."""
+    conv, (source,) = job.conv, job.sources
+    down, across = conv.leaf_stride
+    plain = replace(
+        source,
+        form=Form.PICTURE,
+        spare_digits=0,
+        margins=conv.leaf_padding,
+        margin_value=source.offset if conv.pad_value is None else conv.pad_value,
+    )
+    band_lines = [lines for lines in range(1, _MAX_BAND_LINES + 1) if down % lines == 0]
+    pixel_bytes = sorted({source.shape[2], isa.PICTURE_PIXEL_BYTES})
+    heights = (False, True) if config.num_pe == isa.QWORD_LANES else (False,)
+    window_width = int((conv.weights.shape[2] - 1) * conv.dilation[1] * conv.view.block[1]) + 1
+    window_width += int(conv.view.dx.max())
+    for lines, size, tall in product(band_lines, pixel_bytes, heights):
+        picture = replace(plain, band_lines=lines, pixel_bytes=size, tall=tall)
+        stride_words, spare_bytes = divmod(across * lines * size, isa.PICTURE_WORD_BYTES)
+        if spare_bytes:
+            continue
+        most = words_in_a_cell(picture, config.num_pe)
+        cell_words = max(words for words in range(1, most + 1) if stride_words % words == 0)
+        window_words = math.ceil(window_width * lines * size / isa.PICTURE_WORD_BYTES)
+        lead_bytes = -window_words % cell_words * isa.PICTURE_WORD_BYTES
+        picture = replace(picture, cell_words=cell_words, lead_bytes=lead_bytes)
+        too_long = tall and picture.ddr_qwords(picture.width) > 2 * isa.TALL_RUN_BEATS
+        too_far = stride_words // cell_words > limits.MAX_STRIDE
+        if not (too_long or too_far or max(picture.width, picture.height) > limits.MAX_SIDE):
+            yield picture
+
+
+def _cycles(job: ArrayJob, config: Config) -> float:
+    """A rough count for one sample."""
+    source = job.sources[0]
+    groups = math.prod(job.size) * job.visits / config.rows
+    array = weights = 0.0
+    planes = 0
+    for kernel in kernels(job, config.num_pe):
+        cells = kernel.cells
+        offsets = cells.plane + cells.y + cells.x * source.unit
+        chunk = chunks.Chunk(chunks.pair_up(kernel, np.arange(len(cells)), offsets), False)
+        steps = max(chunk.step_count, timing.group_gap(job.drain_cycles, config))
+        array += len(kernel.blocks) * groups * steps
+        pes = sum(block_pes(kernel, block, config.num_pe) for block in kernel.blocks)
+        weights += chunk.words * pes * isa.QWORD_BYTES / isa.BEAT_BYTES * timing.BEAT
+        planes += len(kernel.planes)
+    loading = planes * source.height * timing.line_load(source, source.width)
+    # The two overlap, but seldom wholly.
+    return max(array, loading) + min(array, loading) / 8 + weights / _USUAL_SAMPLES
