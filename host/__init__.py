@@ -9,5 +9,15 @@ from host.api.loading import load
 from host.api.model import Model
 from host.api.result import Result
 from host.errors import XnoriteError
+from host.tasks.prediction import Prediction, predict
 
-__all__ = ["Device", "Model", "Result", "XnoriteError", "load", "open_device"]
+__all__ = [
+    "Device",
+    "Model",
+    "Prediction",
+    "Result",
+    "XnoriteError",
+    "load",
+    "open_device",
+    "predict",
+]

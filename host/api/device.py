@@ -59,7 +59,7 @@ class Device(ABC):
 
         For several inputs, `x` is a dict with an array for each.
         """
-        model = _loaded(model)
+        model = loaded(model)
         names = [output.name for output in model.signature.outputs]
         return self._run(model.prepare(x), names, progress)
 
@@ -68,7 +68,7 @@ class Device(ABC):
 
         A frame is one sample, in the model's own axis order or as height, width and channel.
         """
-        model = _loaded(model)
+        model = loaded(model)
         self._check_open()
         return self._stream(model, arrays.frames(model.signature, frames))
 
@@ -213,7 +213,7 @@ class _Tally:
         return report.as_dict()
 
 
-def _loaded(model: Any) -> LoadedModel:
+def loaded(model: Any) -> LoadedModel:
     if not isinstance(model, LoadedModel):
         raise XnoriteError(f"the model must come from host.load, not be a {type(model).__name__}")
     return model

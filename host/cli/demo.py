@@ -21,5 +21,5 @@ def execute(args: argparse.Namespace) -> int:
     model = options.load_model(args)
     samples = inputs.open_samples([demo.PICTURES], model, terminal.notice)
     names = demo.LABELS.read_text("utf-8").splitlines()
-    run.classify(args, model, samples, Labels(len(names), names, list(demo.CLASSES)))
+    run.run_all(args, model, samples, Labels(len(names), names, list(demo.CLASSES)), examples={})
     return 0

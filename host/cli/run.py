@@ -1,22 +1,21 @@
-"""Run a model on pictures or arrays, and show the classes and the cycles."""
+"""Run a model on pictures or arrays, and show the results and the cycles."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from host import files
-from host.cli import options, reports, terminal
+from host.cli import options, predictions, reports, terminal
 from host.errors import XnoriteError
 from host.target.report import add_reports
 
 if TYPE_CHECKING:
     from host.api.model import LoadedModel
+    from host.datasets import Example
     from host.inputs import Samples
     from host.inputs.labels import Labels
 
@@ -65,15 +64,16 @@ def add_results(parser: argparse.ArgumentParser) -> None:
         help="write the model's output; a .npz file gets an array for each output",
     )
     options.add_report(parser)
+    predictions.add_options(parser)
 
 
 def check_outputs(args: argparse.Namespace, inputs: Iterable[Path]) -> None:
-    files.check_outputs([args.output, args.report, args.save_replay], inputs)
+    files.check_outputs([args.output, args.report, args.results, args.save_replay], inputs)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host.inputs import labels
-    from host.tasks.classes import Classifier
+    from host.cli import scoring
+    from host.tasks.prediction import Decoder
 
     if args.jobs > 1 and args.device == "board":
         raise XnoriteError("--jobs is for sim and numpy; the board has one accelerator")
@@ -84,35 +84,53 @@ def execute(args: argparse.Namespace) -> int:
             f"the model has the outputs {names}, and {args.output} could hold only one; "
             "give --output a name that ends in .npz"
         )
+    args.inputs, datasets = scoring.expanded(args.inputs, model)
     samples = options.open_samples(args, model)
     label_files = [*args.labels, *filter(None, [args.class_names, args.true_labels])]
     check_outputs(args, [args.model, *samples.files, *label_files])
 
-    classifier = Classifier.of(model, samples)
-    if classifier is None and label_files:
+    decoder = Decoder.of(model, samples.read(0, 1))
+    labels = None
+    if decoder and decoder.classifier:
+        labels = _read_labels(args, model, samples, decoder.classifier.classes)
+    elif label_files:
         raise XnoriteError("labels need a model whose only output is one score for each class")
-    known = classifier and labels.read(
-        samples,
-        classifier.classes,
-        terminal.notice,
-        args.labels,
-        args.class_names,
-        args.true_labels,
-    )
-    classify(args, model, samples, known)
+    examples = scoring.examples_of(datasets, decoder.task, labels) if decoder else {}
+    run_all(args, model, samples, labels, examples)
     return 0
 
 
-def classify(
-    args: argparse.Namespace, model: LoadedModel, samples: Samples, labels: Labels | None
+def _read_labels(
+    args: argparse.Namespace, model: LoadedModel, samples: Samples, classes: int
+) -> Labels:
+    from host.inputs import labels
+
+    return labels.read(
+        samples,
+        classes,
+        terminal.notice,
+        either=args.labels,
+        names=args.class_names,
+        truth=args.true_labels,
+        own_names=model.classes,
+    )
+
+
+def run_all(
+    args: argparse.Namespace,
+    model: LoadedModel,
+    samples: Samples,
+    labels: Labels | None,
+    examples: Mapping[Path, Example],
 ) -> None:
     """Runs every sample, prints each as it comes, and then the totals."""
-    from host.tasks.classes import Classifier
+    from host.cli.outcomes import Outcomes
     from host.tools import batches
 
-    classifier = Classifier.of(model, samples)
+    outcomes = Outcomes(args, model, samples, labels, examples)
+    writes_files = args.output or args.report or predictions.are_wanted(args)
     job = batches.Job(model, args.device, args.save_replay)
-    report, done, right = {}, 0, 0
+    report, done = {}, 0
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(terminal.Progress(f"Running on {args.device}", len(samples)))
         append = stack.enter_context(files.growing_arrays(args.output, len(samples)))
@@ -121,19 +139,13 @@ def classify(
             append(result.outputs)
             report = add_reports(report, result.report)
             lines = [""] * (done == 0)
-            for index, y in enumerate(result.output, done):
-                if classifier and labels:
-                    ranking = classifier.rank(y, max(args.top, 1))
-                    text = _ranking(ranking, labels, index)
-                    right += bool(labels.truth) and labels.truth[index] == ranking[0][0]
-                else:
-                    text = _summaries(result.outputs, index - done)
-                lines.append(f"{samples.name(index)}: {text}")
+            for at in range(len(result.output)):
+                outputs = {name: y[at] for name, y in result.outputs.items()}
+                lines.append(f"{samples.name(done + at)}: {outcomes.add(done + at, outputs)}")
             done += len(result.output)
-            if args.top and not terminal.say(*lines) and not (args.output or args.report):
+            if args.top and not terminal.say(*lines) and not writes_files:
                 return
-        if labels and labels.truth:
-            report["accuracy"] = right / done
+        score_lines = outcomes.finish(report)
         if args.report:
             files.write_json(args.report, report)
 
@@ -144,26 +156,5 @@ def classify(
         terminal.say(f"On {args.device}, {reports.timing(report)}", reports.ARM_CAVEAT)
     else:
         terminal.say(f"On numpy, which counts no cycles: {terminal.count(done, 'sample')}.")
-    if "accuracy" in report:
-        terminal.say(f"Accuracy: {report['accuracy']:.2%} ({right} of {done}).")
-
-
-def _summaries(outputs: dict[str, NDArray[Any]], sample: int) -> str:
-    label = "{}: " if len(outputs) > 1 else ""
-    return "; ".join(label.format(name) + _summary(y[sample]) for name, y in outputs.items())
-
-
-def _summary(y: NDArray[Any]) -> str:
-    if y.size == 1:
-        return f"{y.item():.6g}"
-    return f"{'x'.join(map(str, y.shape))} {y.dtype}, {y.min():.6g} to {y.max():.6g}"
-
-
-def _ranking(ranking: list[tuple[int, float | None]], labels: Labels, sample: int) -> str:
-    text = ", ".join(
-        labels.name(index) + ("" if score is None else f" ({score:.4g})")
-        for index, score in ranking
-    )
-    if labels.truth and labels.truth[sample] != ranking[0][0]:
-        text += f"; the true label is {labels.name(labels.truth[sample])}"
-    return text
+    for line in score_lines:
+        terminal.say(line)

@@ -107,6 +107,27 @@ def survey(paths: Sequence[Path]) -> MaskValues:
     return MaskValues(mode, tuple(values), colours, ignored=_VOID if has_void else None)
 
 
+def foreign_values(found: MaskValues, known: MaskValues) -> list[str]:
+    """Those of `found` that stand for none of the classes of `known`."""
+    if found.mode == known.mode != "colour":
+        exact = [value in (*known.values, known.ignored) for value in found.values]
+    else:
+        exact = [colour in known.colours for colour in found.colours]
+    # Compression may move a colour a little, but the next class number is another class.
+    distances = _distances(np.array(found.colours), np.array(known.colours)).min(axis=1)
+    among_known = _distances(np.array(known.colours), np.array(known.colours))
+    are_far_apart = among_known[among_known > 0].min(initial=255) > _BLUR
+    near = (distances <= _BLUR // 8) & are_far_apart
+    names = names_of(found)
+    return [name for name, *fits in zip(names, exact, near) if not any(fits)]
+
+
+def names_of(spelling: MaskValues) -> tuple[str, ...]:
+    """For classes that have no other names."""
+    form = "#{:06x}" if spelling.mode == "colour" else "{}"
+    return tuple(map(form.format, spelling.values))
+
+
 def _by_colour(mode: str, colours: list[int], paths: Sequence[Path]) -> MaskValues:
     _check_count(colours, paths)
     if mode == "grey":

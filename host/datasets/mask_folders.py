@@ -96,4 +96,4 @@ def _names(folder: Folder, spelling: MaskValues) -> tuple[str, ...]:
         return tuple(names.values())
     if names:
         folder.notice(f"{source} does not say which of the masks' values each name is for")
-    return tuple(f"#{value:06x}" if spelling.mode == "colour" else str(value) for value in values)
+    return mask_files.names_of(spelling)

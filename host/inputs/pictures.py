@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 Notice = Callable[[Path, str], None]
 """Takes a picture and what was done to it."""
+Tell = Callable[[str], None]
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -85,30 +87,52 @@ def opened(path: Path) -> Iterator[Image]:
 
 def read(path: Path, frame: Frame, notice: Notice) -> NDArray[np.uint8]:
     """The pixels, (C, H, W) or (H, W, C) as `frame` says."""
-    from PIL import Image, ImageOps
+    tell = functools.partial(notice, path)
+    return fitted(upright(path, tell), frame, tell)
 
-    def tell(change: str) -> None:
-        notice(path, change)
 
-    with opened(path) as original:
-        if getattr(original, "is_animated", False) and original.format != "MPO":
-            tell("cut to the first frame")
-        image: Any = ImageOps.exif_transpose(original)
-        image = _with_8_bits(image, tell).convert("RGBA")
-        if frame.channels < 4 and image.getchannel("A").getextrema()[0] < 255:
-            tell("laid on white where transparent")
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-        if frame.channels == 1 and np.ptp(np.asarray(image)[..., :3], axis=2).any():
-            tell("turned to grey")
-        image = image.convert(_MODES[frame.channels])
-        if image.size != (frame.width, frame.height):
-            tell(f"resized to {frame.width}x{frame.height}")
-            image = image.resize((frame.width, frame.height), Image.Resampling.BILINEAR)
-        pixels = np.asarray(image, np.uint8).reshape(frame.height, frame.width, frame.channels)
+def upright(picture: Path | Image, tell: Tell = lambda change: None) -> Image:
+    """A copy in RGBA with 8 bits, turned as its EXIF data says."""
+    from PIL import ImageOps
+
+    if isinstance(picture, Path):
+        with opened(picture) as original:
+            if getattr(original, "is_animated", False) and original.format != "MPO":
+                tell("cut to the first frame")
+            return _with_8_bits(ImageOps.exif_transpose(original), tell).convert("RGBA")
+    try:
+        return _with_8_bits(ImageOps.exif_transpose(picture), tell).convert("RGBA")
+    except (OSError, ValueError) as error:
+        raise XnoriteError(f"cannot read the picture: {error}") from error
+
+
+def fitted(image: Image, frame: Frame, tell: Tell) -> NDArray[np.uint8]:
+    """The pixels of what `upright` gave, as a model takes them."""
+    from PIL import Image
+
+    if frame.channels < 4:
+        image = in_colour(image, tell)
+    if frame.channels == 1 and np.ptp(np.asarray(image), axis=2).any():
+        tell("turned to grey")
+    image = image.convert(_MODES[frame.channels])
+    if image.size != (frame.width, frame.height):
+        tell(f"resized to {frame.width}x{frame.height}")
+        image = image.resize((frame.width, frame.height), Image.Resampling.BILINEAR)
+    pixels = np.asarray(image, np.uint8).reshape(frame.height, frame.width, frame.channels)
     return pixels.transpose(2, 0, 1) if frame.channels_first else pixels
 
 
-def _with_8_bits(image: Image, tell: Callable[[str], None]) -> Image:
+def in_colour(image: Image, tell: Tell = lambda change: None) -> Image:
+    """From RGBA to RGB."""
+    from PIL import Image
+
+    if image.getchannel("A").getextrema() != (255, 255):
+        tell("laid on white where transparent")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return image.convert("RGB")
+
+
+def _with_8_bits(image: Image, tell: Tell) -> Image:
     """Pillow scales deep colour by itself, but would clip deep grey at 255."""
     from PIL import Image
 

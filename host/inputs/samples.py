@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from host.api.model import LoadedModel
 from host.errors import XnoriteError
 from host.inputs import pictures
 from host.inputs.arrays import Archive, open_array
+from host.inputs.orientation import Orientation
 from host.ir.signature import Signature
 
 Notice = Callable[[str], None]
@@ -95,8 +97,28 @@ class Samples:
 
     def name(self, index: int) -> str:
         at = bisect.bisect(self._starts, index) - 1
-        source = self._sources[at]
-        return source.path.name + (f"[{index - self._starts[at]}]" if source.count > 1 else "")
+        place = f"[{index - self._starts[at]}]" if self._sources[at].count > 1 else ""
+        return self._file_names[at] + place
+
+    @functools.cached_property
+    def _file_names(self) -> list[str]:
+        """With their folders, if two files have the same name."""
+        paths = [Path(os.path.abspath(path)) for path in self.files]
+        if len({path.name for path in paths}) == len(set(paths)):
+            return [path.name for path in paths]
+        root = os.path.commonpath(paths)
+        return [path.relative_to(root).as_posix() for path in paths]
+
+    def picture(self, index: int) -> Path | None:
+        source = self._sources[bisect.bisect(self._starts, index) - 1]
+        return source.path if source.is_picture else None
+
+    def size(self, index: int) -> tuple[int, int]:
+        """The width and height of the upright picture, or of the model's input for an array."""
+        if path := self.picture(index):
+            return Orientation.of(path).size
+        frame = _frame(self._signature)
+        return frame.width, frame.height
 
     def batches(self, size: int) -> Iterator[tuple[int, int]]:
         """Ranges of at most `size` samples. None mixes pixels with the model's own input."""

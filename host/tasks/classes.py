@@ -13,32 +13,44 @@ from host.ir import graph
 
 if TYPE_CHECKING:
     from host.api.model import LoadedModel
-    from host.inputs import Samples
 
 
 @dataclass(frozen=True)
 class Classifier:
     classes: int
-    gives_indices: bool
+    gives_indices: bool = False
     """Whether the model itself ranks the classes, and gives no scores."""
+    gives_logits: bool = False
+    """Whether its output is known to be logits, whose softmax is then the score."""
 
     @classmethod
-    def of(cls, model: LoadedModel, samples: Samples) -> Classifier | None:
-        """None for a model whose output is something else, such as a map or a single value."""
-        if len(model.outputs) > 1:
+    def of(cls, model: LoadedModel, x: Any) -> Classifier | None:
+        """None for a model whose output is something else, such as a map or a single value.
+
+        `x` is a sample, so that this looks at a network which is needed anyway.
+        """
+        task = model.signature.task
+        if len(model.outputs) > 1 or (task and task.kind != "classify"):
             return None
-        network = model.prepare(samples.read(0, 1))[0].network
-        shape, ranks = network.tensors[network.output].shape, False
+        network = model.prepare(x)[0].network
+        shape, ranks, has_softmax = network.tensors[network.output].shape, False, False
         for op in network.ops:
-            if isinstance(getattr(op, "node", None), graph.TopK):
+            node = getattr(op, "node", None)
+            has_softmax |= isinstance(node, graph.Softmax) and not node.log
+            if isinstance(node, graph.TopK):
                 shape, ranks = network.tensors[op.inputs[0]].shape, True
         size = math.prod(shape)
+        if task:
+            return cls(len(task.classes), ranks, gives_logits=not has_softmax)
         return cls(size, ranks) if size > 1 and size in shape else None
 
     def rank(self, output: NDArray[Any], count: int) -> list[tuple[int, float | None]]:
         """One sample's best classes, with their scores. Of equals, the lowest comes first."""
-        values = output.ravel()
         if self.gives_indices:
-            return [(int(index), None) for index in values[:count]]
-        order = np.argsort(-values.astype(np.float64), kind="stable")[:count]
-        return [(int(index), float(values[index])) for index in order]
+            return [(int(index), None) for index in output.ravel()[:count]]
+        scores = output.ravel().astype(np.float64)
+        order = np.argsort(-scores, kind="stable")[:count]
+        if self.gives_logits:
+            scores = np.exp(scores - scores.max())
+            scores /= scores.sum()
+        return [(int(index), float(scores[index])) for index in order]

@@ -27,11 +27,21 @@ class Score(ABC):
 
     def add(self, output: NDArray[Any], example: Example) -> None:
         """`output` is the model's own, for this one picture."""
+        self.count(self.decode(output, example.size), example)
+
+    def count(self, found: Any, example: Example) -> None:
+        """`found` is from `decode`."""
         self.pictures += 1
-        self._add(output, example)
+        self._count(found, example)
 
     @abstractmethod
-    def _add(self, output: NDArray[Any], example: Example) -> None: ...
+    def decode(self, output: NDArray[Any], size: tuple[int, int]) -> Any: ...
+
+    @abstractmethod
+    def _count(self, found: Any, example: Example) -> None: ...
+
+    def summary(self) -> str:
+        return f"{self.value:.4f} ({self.pictures:,} picture{'s' * (self.pictures != 1)})"
 
     @abstractmethod
     def by_class(self) -> dict[str, float]:
@@ -56,9 +66,15 @@ class Accuracy(Score):
         self._seen = np.zeros(len(task.classes), np.int64)
         self._right = np.zeros(len(task.classes), np.int64)
 
-    def _add(self, output: NDArray[Any], example: Example) -> None:
+    def decode(self, output: NDArray[Any], size: tuple[int, int]) -> int:
+        return int(output.argmax())
+
+    def _count(self, found: int, example: Example) -> None:
         self._seen[example.label] += 1
-        self._right[example.label] += int(output.argmax()) == example.label
+        self._right[example.label] += found == example.label
+
+    def summary(self) -> str:
+        return f"{self.value:.2%} ({self._right.sum()} of {self.pictures})"
 
     def by_class(self) -> dict[str, float]:
         return _ratios(self.task, self._right, self._seen)
@@ -77,8 +93,11 @@ class MeanIoU(Score):
         super().__init__(task)
         self._confusion = np.zeros((len(task.classes),) * 2, np.int64)
 
-    def _add(self, output: NDArray[Any], example: Example) -> None:
-        truth, found = example.read_mask(), masks.decode(output, example.size)
+    def decode(self, output: NDArray[Any], size: tuple[int, int]) -> NDArray[np.uint8]:
+        return masks.decode(output, size)
+
+    def _count(self, found: NDArray[np.uint8], example: Example) -> None:
+        truth = example.read_mask()
         counted, classes = truth != NO_CLASS, len(self._confusion)
         pairs = truth[counted].astype(np.intp) * classes + found[counted]
         self._confusion += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
@@ -100,8 +119,10 @@ class MeanAveragePrecision(Score):
         self._found: list[list[tuple[float, bool]]] = [[] for _ in task.classes]
         """For each class, every box's score and whether it was right."""
 
-    def _add(self, output: NDArray[Any], example: Example) -> None:
-        found = boxes.decode(output, example.size, self.task.max_overlap)
+    def decode(self, output: NDArray[Any], size: tuple[int, int]) -> boxes.Detections:
+        return boxes.decode(output, size, self.task.max_overlap)
+
+    def _count(self, found: boxes.Detections, example: Example) -> None:
         self._objects += np.bincount(
             example.labels[~example.difficult], minlength=len(self._objects)
         )

@@ -1,0 +1,100 @@
+"""What `run` does with each sample's output: a line of text, the files, and the score."""
+
+from __future__ import annotations
+
+import argparse
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from host.api.model import LoadedModel
+from host.cli import predictions, scoring
+from host.datasets import Example
+from host.inputs import Samples
+from host.inputs.labels import Labels
+from host.tasks.prediction import SHOWN_SCORE, Decoder, Prediction
+
+
+class Outcomes:
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        model: LoadedModel,
+        samples: Samples,
+        labels: Labels | None,
+        examples: Mapping[Path, Example],
+    ) -> None:
+        self._top, self._samples, self._labels, self._examples = args.top, samples, labels, examples
+        decoder = Decoder.of(model, samples.read(0, 1))
+        if decoder and labels:
+            names = tuple(map(labels.name, range(labels.classes)))
+            decoder = replace(decoder, task=replace(decoder.task, classes=names))
+        self._decoder = decoder
+        masks = [example.mask.path for example in examples.values() if example.mask]
+        self._writer = predictions.Writer(args, decoder, samples, [*samples.pictures(), *masks])
+        self._scores = scoring.Scores(decoder, examples) if decoder and examples else None
+        self._right = 0
+
+    def add(self, index: int, outputs: dict[str, NDArray[Any]]) -> str:
+        """Takes one sample's outputs, and returns what to print about them."""
+        decoder, output = self._decoder, next(iter(outputs.values()))
+        if decoder is None:
+            return _summaries(outputs)
+        size = (0, 0) if decoder.classifier else self._samples.size(index)
+        prediction = decoder.decode(output, size)
+        self._writer.add(index, prediction)
+        if self._scores:
+            self._scores.add(self._samples.picture(index), output)
+        if decoder.classifier is None:
+            return _contents(prediction)
+
+        names, ranking = decoder.task.classes, decoder.classifier.rank(output, max(self._top, 1))
+        text = ", ".join(
+            names[label] + ("" if score is None else f" ({score:.4g})") for label, score in ranking
+        )
+        truth = self._true_class(index)
+        self._right += truth == ranking[0][0]
+        if truth is not None and truth != ranking[0][0]:
+            text += f"; the true label is {names[truth]}"
+        return text
+
+    def finish(self, report: dict[str, Any]) -> list[str]:
+        """Puts the score into the report, and returns what to print about it."""
+        self._writer.finish()
+        if self._scores:
+            report[self._scores.overall.key] = self._scores.overall.value
+            return self._scores.lines()
+        if self._labels and self._labels.truth:
+            report["accuracy"] = self._right / len(self._samples)
+            return [f"Accuracy: {report['accuracy']:.2%} ({self._right} of {len(self._samples)})."]
+        return []
+
+    def _true_class(self, index: int) -> int | None:
+        if self._labels and self._labels.truth:
+            return self._labels.truth[index]
+        picture = self._samples.picture(index)
+        return self._examples[picture].label if picture in self._examples else None
+
+
+def _contents(prediction: Prediction) -> str:
+    if prediction.boxes is not None:
+        counts = Counter(box.label for box in prediction.boxes if box.score >= SHOWN_SCORE)
+        return ", ".join(f"{count} {label}" for label, count in counts.most_common()) or "nothing"
+    pixels = Counter(prediction.as_dict()["pixels"])
+    total = sum(pixels.values())
+    return ", ".join(f"{label} ({n / total:.1%})" for label, n in pixels.most_common() if n)
+
+
+def _summaries(outputs: dict[str, NDArray[Any]]) -> str:
+    label = "{}: " if len(outputs) > 1 else ""
+    return "; ".join(label.format(name) + _summary(y) for name, y in outputs.items())
+
+
+def _summary(y: NDArray[Any]) -> str:
+    if y.size == 1:
+        return f"{y.item():.6g}"
+    return f"{'x'.join(map(str, y.shape))} {y.dtype}, {y.min():.6g} to {y.max():.6g}"

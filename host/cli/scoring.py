@@ -1,0 +1,91 @@
+"""The labelled folders among the inputs of `run`, and the model's score on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from host.api.model import Model
+from host.cli import terminal
+from host.datasets import Dataset, Example
+from host.errors import XnoriteError
+from host.inputs.labels import Labels
+from host.ir.task import Task
+from host.tasks import scores, truth
+from host.tasks.prediction import Decoder
+
+_PARTS = ("train", "validation", "test")
+_MAX_LISTED_CLASSES = 30
+
+
+def expanded(paths: Sequence[Path], model: Model) -> tuple[list[Path], list[Dataset]]:
+    """The inputs with each labelled folder replaced by its pictures, and those folders."""
+    files, datasets = [], []
+    for path in paths:
+        dataset = truth.labelled_pictures(path, model, terminal.notice) if path.is_dir() else None
+        files += [example.path for example in dataset.examples] if dataset else [path]
+        datasets += [dataset] if dataset else []
+    return files, datasets
+
+
+def examples_of(datasets: list[Dataset], task: Task, labels: Labels | None) -> dict[Path, Example]:
+    """By picture, with the model's own class numbers. Subfolders may give `labels` its names."""
+    examples: list[Example] = []
+    for dataset in datasets:
+        if labels:
+            examples += _for_classifier(dataset, labels)
+        elif task.kind == "detect":
+            examples += truth.for_detector(dataset, task, terminal.notice)
+        else:
+            examples += truth.for_segmenter(dataset, task)
+    return {example.path: example for example in examples}
+
+
+def _for_classifier(dataset: Dataset, labels: Labels) -> list[Example]:
+    if labels.truth:
+        raise XnoriteError(f"the subfolders of {dataset.folder} give the true labels already")
+    numbers = truth.classes_of_folders(dataset, labels.names or (), labels.classes, terminal.notice)
+    if not labels.names and len(numbers) == labels.classes:
+        labels.names = [name for _, name in sorted(zip(numbers, dataset.classes))]
+    return [replace(example, label=numbers[example.label]) for example in dataset.examples]
+
+
+class Scores:
+    """Over all labelled pictures, and over each part of a folder that has its own split."""
+
+    def __init__(self, decoder: Decoder, examples: Mapping[Path, Example]) -> None:
+        self._decoder, self._examples = decoder, examples
+        self.overall = scores.score_for(decoder.task)
+        present = {example.part for example in examples.values()}
+        parts = [part for part in _PARTS if part in present] if len(present) > 1 else []
+        self._parts = {part: scores.score_for(decoder.task) for part in parts}
+
+    def add(self, picture: Path | None, output: NDArray[Any]) -> None:
+        if picture is None or (example := self._examples.get(picture)) is None:
+            return
+        classifier = self._decoder.classifier
+        if classifier:
+            found = classifier.rank(output, 1)[0][0]
+        else:
+            found = self.overall.decode(output, example.size)
+        self.overall.count(found, example)
+        if example.part in self._parts:
+            self._parts[example.part].count(found, example)
+
+    def lines(self) -> list[str]:
+        columns = {"all": self.overall, **self._parts}
+        by_class = [score.by_class() for score in columns.values()]
+        rows = [
+            [name, *(f"{values[name]:.3f}" if name in values else "" for values in by_class)]
+            for name in by_class[0]
+        ]
+        table = terminal.table(["class", *(f">{title}" for title in columns)], rows)
+        lines = ["", *table] if len(rows) <= _MAX_LISTED_CLASSES else []
+        lines.append("")
+        for part, score in self._parts.items():
+            lines.append(f"{score.name} on the {part} part: {score.summary()}.")
+        return [*lines, f"{self.overall.name}: {self.overall.summary()}."]

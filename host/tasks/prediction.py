@@ -1,0 +1,141 @@
+"""A model's output as a person reads it: a label, boxes or a mask, in the picture's own pixels."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host.api.device import Device, loaded
+from host.api.model import LoadedModel, Model
+from host.errors import XnoriteError
+from host.inputs import pictures
+from host.ir.task import Task
+from host.tasks import boxes, drawing, masks
+from host.tasks.classes import Classifier
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SHOWN_SCORE = 0.3
+"""Weaker boxes are listed for the sake of scoring, but are mostly wrong, and are not drawn."""
+
+
+class Box(NamedTuple):
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What a model sees in one picture. The fields of the other tasks are None."""
+
+    label: str | None = None
+    """A classifier's best class."""
+    score: float | None = None
+    boxes: list[Box] | None = None
+    """A detector's boxes, best first, down to a score of 0.05."""
+    mask: NDArray[np.uint8] | None = field(default=None, repr=False)
+    """A segmenter's [row][column] of indices into `model.classes`."""
+    _task: Task = field(default=Task("classify", ()), repr=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The picture's entry in the file of `--results`, without its name."""
+        if self.boxes is not None:
+            return {"boxes": [{**box._asdict(), "box": list(box.box)} for box in self.boxes]}
+        if self.mask is not None:
+            counts = np.bincount(self.mask.ravel(), minlength=len(self._task.classes))
+            return {"pixels": dict(zip(self._task.classes, counts.tolist()))}
+        return {"label": self.label, "score": self.score}
+
+    def draw(self, picture: Any, min_score: float = SHOWN_SCORE) -> Image:
+        """An upright copy of the picture that was given to `predict`, with the result on it."""
+        image = pictures.in_colour(pictures.upright(_checked(picture)))
+        if self.mask is not None:
+            if self.mask.shape[::-1] != image.size:
+                raise XnoriteError("the picture to draw on is not of the mask's size")
+            return drawing.with_mask(image, self.mask, self._task)
+        if self.boxes is not None:
+            shown = [box for box in self.boxes if box.score >= min_score]
+            return drawing.with_boxes(image, shown, self._task)
+        return drawing.with_label(image, self.label or "", self.score)
+
+    def mask_image(self) -> Image:
+        """The mask in the values of those that the model was trained on."""
+        if self.mask is None or self._task.masks is None:
+            raise XnoriteError("only a segmenter's prediction has a mask")
+        return drawing.mask_image(self.mask, self._task.masks)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    task: Task
+    classifier: Classifier | None = None
+
+    @classmethod
+    def of(cls, model: LoadedModel, x: Any) -> Decoder | None:
+        """For a model that stores its task, and for any classifier. `x` is a sample."""
+        task, classifier = model.signature.task, Classifier.of(model, x)
+        if classifier and not task:
+            task = Task("classify", tuple(f"class {i}" for i in range(classifier.classes)))
+        return cls(task, classifier) if task else None
+
+    def decode(self, output: NDArray[Any], size: tuple[int, int]) -> Prediction:
+        """`output` is one sample's, and `size` the upright picture's width and height."""
+        task = self.task
+        if self.classifier:
+            ((index, score),) = self.classifier.rank(output, 1)
+            return Prediction(label=task.classes[index], score=score, _task=task)
+        if task.kind == "segment":
+            return Prediction(mask=masks.decode(output, size), _task=task)
+        found = [
+            Box(task.classes[label], round(float(score), 6), tuple(corners.round(2).tolist()))
+            for corners, label, score in zip(*boxes.decode(output, size, task.max_overlap))
+        ]
+        return Prediction(boxes=found, _task=task)
+
+
+def predict(device: Device, model: Model, picture: Any) -> Prediction:
+    """Resizes a picture as training did, runs the model on it, and decodes the output.
+
+    The picture is a path, a Pillow image, or uint8 pixels [row][column] or [row][column][channel].
+    """
+    model, picture = loaded(model), _checked(picture)
+    if not isinstance(device, Device):
+        raise XnoriteError("predict takes a device from host.open_device, a model and a picture")
+    if len(model.inputs) > 1:
+        raise XnoriteError("predict takes a model with one input; use device.run for this one")
+    (spec,) = model.signature.inputs
+    image = pictures.upright(picture)
+    frame = pictures.Frame.of(spec.shape, spec.channel_axis)
+    x = pictures.fitted(image, frame, lambda change: None).reshape(1, *spec.shape)
+    if (decoder := Decoder.of(model, x)) is None:
+        raise XnoriteError("the model stores no task, and is no classifier; use device.run")
+    return decoder.decode(device.run(model, x).output[0], image.size)
+
+
+def _checked(picture: Any) -> Path | Image:
+    from PIL import Image
+
+    if isinstance(picture, (str, os.PathLike)):
+        return Path(picture)
+    if isinstance(picture, Image.Image):
+        return picture
+    if not isinstance(picture, np.ndarray):
+        raise XnoriteError(
+            f"a picture is a path, a Pillow image or an array, not a {type(picture).__name__}"
+        )
+    pixels = picture[..., 0] if picture.shape[2:] == (1,) else picture
+    is_map = pixels.ndim == 2 or pixels.shape[2:] in ((3,), (4,))
+    if pixels.dtype != np.uint8 or not is_map or not pixels.size:
+        raise XnoriteError(
+            "a picture is uint8 [row][column], or [row][column][channel] with 1, 3 or 4 channels,"
+            f" not {picture.dtype} of shape {picture.shape}"
+        )
+    return Image.fromarray(pixels)
