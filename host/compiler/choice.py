@@ -23,6 +23,9 @@ from hw import isa
 
 _SHORTLIST = 60
 _MAX_COMMANDS = 10_000
+_MANY_COMMANDS = 500
+_NEAR_BEST = 1.05
+"""A long list of commands is not rehearsed if its estimate is this near the best hope."""
 
 
 def surroundings(state: EmitState, job: ArrayJob, use: StreamUse | None) -> Surroundings:
@@ -45,10 +48,12 @@ def best_tiling(
         raise XnoriteError(f"the window of layer {job.layer!r} does not fit in the feature buffer")
     shortlist = sorted(options)[:_SHORTLIST]
     _, best = options[shortlist[0]]
+    least = min(guess.least for guess in shortlist)
     if (
         (best.residence is Residence.WHOLE and not job.streams)
         or job.uses_vector_unit  # It sets the pace, whatever the tiling.
         or shortlist[0].commands > _MAX_COMMANDS / 2
+        or (shortlist[0].commands > _MANY_COMMANDS and shortlist[0].cycles < _NEAR_BEST * least)
     ):
         return best
 

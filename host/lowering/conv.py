@@ -80,7 +80,9 @@ def negated(b: Builder, x: str, signs: Array) -> str:
     if not isinstance(op, net.Conv):
         return fixed.scale_by(b, [x], [signs])
     weights = (op.weights * signs[:, None, None, None]).astype(op.weights.dtype)
-    return conv_parts.sums(b, b.conv_nodes[x], op.inputs[0], weights, pad=op.pad_value)
+    return conv_parts.sums(
+        b, b.conv_nodes[x], op.inputs[0], weights, pad=op.pad_value, gains=op.gains
+    )
 
 
 def _working_bytes(b: Builder, node: g.Conv) -> int:

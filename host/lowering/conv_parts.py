@@ -4,7 +4,8 @@ Most need one. Where one will not do, the layer is linear in its input and in it
 it becomes several:
 
 - one for each byte of an input wider than 8 bits;
-- one for each class of input channels that differ in scale, or in the code that padding has;
+- one for each class of input channels that differ in the code that padding has, or in scales
+  that are not whole multiples of one unit;
 - two for a padding code that lies between two integers.
 """
 
@@ -17,10 +18,11 @@ from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import AddChannel
 from host.lowering import fixed, grids, precision
+from host.lowering.gains import whole_multiples
 from host.lowering.builder import Builder, same_ranges
 from host.lowering.grids import QuantisedWeights
 from host.lowering.values import Array, HostFallback, Value
-from host.target.limits import INT32
+from host.target.limits import INT32, max_gain
 from hw import isa
 
 _MAX_CLASSES = 4
@@ -32,12 +34,15 @@ def split(b: Builder, node: g.Conv, weights: QuantisedWeights, value: Value) -> 
     """Values that add up to the layer without its bias, on a value with no steps."""
     return (
         _marked_picture(b, node, weights, value)
+        or _with_gains(b, node, weights, value)
         or _by_class(b, node, weights, value)
         or _by_byte(b, node, weights, value)
     )
 
 
-def sums(b: Builder, node: g.Conv, x: str, weights: Array, *, pad: int) -> str:
+def sums(
+    b: Builder, node: g.Conv, x: str, weights: Array, *, pad: int, gains: Array | None = None
+) -> str:
     """One `Conv` with the node's geometry."""
     tensor = b.accelerate(
         net.Conv,
@@ -50,6 +55,7 @@ def sums(b: Builder, node: g.Conv, x: str, weights: Array, *, pad: int) -> str:
         padding=node.padding,
         pad_value=pad,
         groups=node.groups,
+        gains=gains,
     )
     b.conv_nodes[tensor] = node
     return tensor
@@ -131,6 +137,31 @@ def _marked_picture(
     sums_on_padding = pad * marked.values.sum(axis=(1, 2, 3), dtype=np.int64)
     offset = _response(node, weights, np.full(channels, node.pad_value)) - scale * sums_on_padding
     return [Value.of(sums(b, node, x, marked.values, pad=int(pad)), scale, offset)]
+
+
+def _with_gains(b: Builder, node: g.Conv, weights: QuantisedWeights, value: Value) -> list[Value]:
+    """One `Conv` for a narrow input with a few scales, as a concat of branches has."""
+    x, codes = value.tensor, _pad_codes(node, value)
+    low, high = b.bounds(x)
+    pad = float(codes[0])
+    if not b.narrow(value) or not 1 < len(np.unique(value.scale)) <= _MAX_CLASSES:
+        return []
+    if (codes != pad).any() or (any(node.padding) and _pad_shares(pad, low, high) != {pad: 1.0}):
+        return []
+    if node.groups > 1 or _with_scales(node, weights, value.scale):
+        return []
+    span = max(high, int(pad)) - min(low, int(pad)) if any(node.padding) else high - low
+    found = whole_multiples(value.scale, max_gain(int(np.abs(weights.values).max()), span))
+    if found is None:
+        return []
+    gains, unit = found
+    if (
+        np.abs(weights.values * gains).sum(axis=(1, 2, 3)).max() * max(-low, high, abs(pad))
+        > INT32[1]
+    ):
+        return []
+    tensor = sums(b, node, x, weights.values, pad=int(pad), gains=gains)
+    return [Value.of(tensor, weights.scale * unit, _response(node, weights, value.offset))]
 
 
 def _by_class(b: Builder, node: g.Conv, weights: QuantisedWeights, value: Value) -> list[Value]:

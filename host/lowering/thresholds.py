@@ -129,6 +129,11 @@ def _staircase(b: Builder, value: Value) -> str:
     # A falling channel needs the last x at each level: the one before the first that is below it.
     sought = np.where(falling, levels - 1, levels)
     table = _first_reaching(value, low, high, sought, np.where(falling, -1, 1)) - falling
+    # The compiler knows only the whole tensor's bounds, so it is told what this channel always or
+    # never reaches. Such thresholds would otherwise look like real ones, lying close together.
+    least, greatest = b.bounds(x)
+    table = np.where(table <= low - falling, least - falling, table)
+    table = np.where(table > high - falling, greatest + 1 - falling, table)
     return _threshold(b, x, table, falling=falling, base=base)
 
 

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from host.numerics.signed_digits import signed_digits
+
 NO_DIGIT = -1
 _NIBBLE_DIGITS = 2
 
@@ -91,18 +93,6 @@ def for_depthwise(digits: int) -> Recipe:
         for digit in range(0, digits, _NIBBLE_DIGITS)
     ]
     return _recipe(steps, [(0, 0, False)])
-
-
-def signed_digits(number: int) -> list[tuple[int, bool]]:
-    """(exponent, whether it is subtracted) of the fewest powers of two that make the number."""
-    digits, exponent = [], 0
-    while number:
-        if number & 1:
-            subtracted = number & 3 == 3 and number > 3
-            digits.append((exponent, subtracted))
-            number += 1 if subtracted else -1
-        number, exponent = number >> 1, exponent + 1
-    return digits
 
 
 def _recipe(steps: list[tuple[int, int, int, int]], words: list[tuple[int, int, bool]]) -> Recipe:

@@ -252,11 +252,33 @@ class _Fuser:
             found = _copied(op.name, self._specs.copying(op.inputs[0]), output)
             if math.prod(op.factor) <= self._config.partial_pixels:
                 return [self._array_job(found.then(Repeat(op.factor)), output)]
+        if isinstance(op, net.DepthToSpace) and (jobs := self._sliced_jobs(op, output)):
+            return jobs
         spread, corners = self._specs.corners(op)
-        jobs: list[Job] = []
+        jobs = []
         for corner, conv in corners.items():
             job = self._array_job(_copied(op.name, conv, output), output)
             jobs.append(replace(job, corner=corner, spread=spread))
+        return jobs
+
+    def _sliced_jobs(self, op: net.DepthToSpace, output: TensorLayout) -> list[Job]:
+        """The convolution before it stores each slice of its channels where it belongs."""
+        (source,), channels = op.inputs, output.shape[2]
+        if output.form is not Form.CODES or 2 * channels < self._config.num_pe:
+            return []
+        found = self._coded(source, replace(output, shape=self._tensors[source].shape))
+        requantise = found and found.epilogue[0]
+        if not found or not isinstance(requantise, Requantise):
+            return []
+        if requantise.residual or found.conv.groups > 1:
+            return []
+        jobs: list[Job] = []
+        for index, (y, x) in enumerate(np.ndindex(*op.block)):
+            own = slice(index * channels, (index + 1) * channels)
+            conv = replace(found.conv, weights=found.conv.weights[own])
+            step = replace(requantise, coefficients=requantise.coefficients.select(own))
+            job = self._array_job(_Pass(found.layer, conv, (step,)), output)
+            jobs.append(replace(job, corner=(y, x), spread=op.block))
         return jobs
 
     def _vector_or_sums(self, name: str, output: TensorLayout, table: ThresholdTable | None) -> Job:
