@@ -17,6 +17,7 @@ Array = NDArray[Any]
 
 _FAR = 1 << 40
 _LARGEST_OPERAND = (1 << isa.OPERAND_BITS - 1) - 1
+_FLAT_STARTS = 13
 _FIRST_TRIAL = 4
 """Channels that are fitted first, since a table that cannot be fitted soon shows it."""
 
@@ -94,7 +95,10 @@ class _Staircases(NamedTuple):
         last = np.maximum(count - 1 - self.never.sum(axis=1), first)
         rows = np.arange(len(self.table))
         at = [self.table[rows, index] for index in ((first + last + 1) // 2, last, first)]
-        return [*at, *(bend - 1 for bend in at)]
+        # Where the codes end below the top, the upper line lies flat, and may start anywhere.
+        spacing = (at[1] - at[2]) // np.maximum(last - first, 1)
+        beyond = [at[1] + spacing * turn // _FLAT_STARTS for turn in range(1, _FLAT_STARTS)]
+        return [*at, *(bend - 1 for bend in at), *beyond]
 
 
 def _fit_channels(stairs: _Staircases, channels: Array, size: int, result: Coefficients) -> bool:
