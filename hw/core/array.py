@@ -110,8 +110,8 @@ class Row(wiring.Component):
 
     def _products(self, m: Module) -> list[Value]:
         """Each PE's weight * (a + 4 * b) of its own lane, `WEIGHT_LAG` after the codes."""
-        lanes = layouts.lane_values([delay(m, tap, WEIGHT_LAG) for tap in self.codes])
-        return [factor * code for factor, code in zip(self.factors, lanes)]
+        codes = delay(m, self.codes.as_value(), WEIGHT_LAG)
+        return [factor * codes[pe :: isa.QWORD_LANES] for pe, factor in enumerate(self.factors)]
 
     def _pair_terms(self, m: Module) -> bitslice.Columns:
         """Every PE's 3-bit term for each lane, as planes across the PEs."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from amaranth import Cat, Const, Shape, ShapeLike, Value
+from amaranth import Shape, ShapeLike, Value
 from amaranth.lib import data
 
 from hw import isa
@@ -111,16 +111,3 @@ def control(config: Config) -> data.StructLayout:
 def fields(word: Sequence[Value], width: int) -> list[Value]:
     """The beats of a ring word, cut into pieces."""
     return [beat[start : start + width] for beat in word for start in range(0, BEAT, width)]
-
-
-def digit_qwords(values: Sequence[Value]) -> list[Value]:
-    """A qword of codes for each digit of the lanes' values, the lowest first."""
-    unused = Const(0, isa.QWORD_LANES - len(values))
-    planes = [Cat(*(value[bit] for value in values), unused) for bit in range(len(values[0]))]
-    return list(map(Cat, planes[::2], planes[1::2]))
-
-
-def lane_values(qwords: Sequence[Value]) -> list[Value]:
-    """The inverse of `digit_qwords`."""
-    lanes = isa.QWORD_LANES
-    return [Cat(qword[lane::lanes] for qword in qwords) for lane in range(lanes)]

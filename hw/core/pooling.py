@@ -6,7 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.config import Config
-from hw.core import layouts, stages
+from hw.core import digits, layouts, stages
+from hw.lib import bitslice
 from hw.lib.streams import Flow, delay, flow, join
 
 CODE_DIGITS = 1 << isa.Conv.widths()["last_digit"]
@@ -20,8 +21,8 @@ class Pooling(wiring.Component):
     values: list[Signal]
     """Each lane's value, at that stage."""
     maxima: list[Signal]
-    """Each lane's largest value of the window so far, at `Stage.GATHER`."""
-    digits: Flow
+    """A qword for each digit of the window's largest values so far, at `Stage.GATHER`."""
+    qwords: Flow
     """The qwords of each window's code, from `Stage.EMIT` on."""
 
     def __init__(self, config: Config) -> None:
@@ -29,8 +30,8 @@ class Pooling(wiring.Component):
             {
                 "marks": In(stages.MARKS),
                 "values": In(layouts.STREAM_VALUE).array(config.num_pe),
-                "maxima": Out(layouts.STREAM_VALUE).array(config.num_pe),
-                "digits": Out(flow(layouts.QWORD)),
+                "maxima": Out(layouts.QWORD).array(isa.STREAM_DIGITS),
+                "qwords": Out(flow(layouts.QWORD)),
             }
         )
 
@@ -38,7 +39,8 @@ class Pooling(wiring.Component):
         m = Module()
         pooled = delay(m, self.marks, 1, reset_less=False)
         gathered = delay(m, pooled, 1, reset_less=False)
-        m.d.comb += join(self.maxima, self._pool(m, self._split(m), pooled))
+        maxima = self._pool(m, self._split(m), pooled)
+        m.d.comb += join(self.maxima, digits.from_values(m, maxima))
         self._send_digits(m, gathered)
         return m
 
@@ -68,7 +70,7 @@ class Pooling(wiring.Component):
         settings = marks.settings
         starts = marks.ends_window & (settings.output == isa.Output.CODES)
         code = [Signal(layouts.QWORD, reset_less=True, name="code") for _ in range(CODE_DIGITS)]
-        for held, qword in zip(code, layouts.digit_qwords(self.maxima)[-CODE_DIGITS:]):
+        for held, qword in zip(code, self.maxima[-CODE_DIGITS:]):
             m.d.sync += held.eq(Mux(starts, qword, held))
 
         digit = Signal(range(CODE_DIGITS))
@@ -79,9 +81,9 @@ class Pooling(wiring.Component):
             digit.eq(Mux(starts, ~settings.last_digit, digit + 1)),
             clears_low_bit.eq(starts & settings.even),
         ]
-        qword = Value.cast(Array(code)[digit])
+        qword = bitslice.name(m, Value.cast(Array(code)[digit]))
         low, high = qword[: isa.QWORD_LANES], qword[isa.QWORD_LANES :]
         m.d.comb += [
-            self.digits.valid.eq(sending),
-            self.digits.payload.eq(Cat(Mux(clears_low_bit, 0, low), high)),
+            self.qwords.valid.eq(sending),
+            self.qwords.payload.eq(Cat(Mux(clears_low_bit, 0, low), high)),
         ]

@@ -169,7 +169,7 @@ class StreamAccess(wiring.PureInterface):
     read: Flow
     residuals: list[Signal]
     write: Flow
-    values: list[Signal]
+    qwords: list[Signal]
 
 
 def stream_access(config: Config) -> Signature:
@@ -179,7 +179,7 @@ def stream_access(config: Config) -> Signature:
             "read": Out(flow(isa.STREAM_ADDRESS_BITS)),  # an entry to read
             "residuals": In(layouts.STREAM_VALUE).array(config.num_pe),  # it, or 0 without a read
             "write": Out(flow(isa.STREAM_ADDRESS_BITS)),  # an entry to write
-            "values": Out(layouts.STREAM_VALUE).array(config.num_pe),  # what goes there
+            "qwords": Out(layouts.QWORD).array(isa.STREAM_DIGITS),  # its digits, the lowest first
         }
     )
 

@@ -74,10 +74,10 @@ class PostProcess(wiring.Component):
             *join([lane.residual for lane in lanes], self.stream_buffer.residuals),
             self.stream_buffer.write.valid.eq(writing.ends_window & writing.settings.keeps),
             self.stream_buffer.write.payload.eq(writing.settings.stream_at),
-            *join(self.stream_buffer.values, pooling.maxima),
+            *join(self.stream_buffer.qwords, pooling.maxima),
             self.feedback.finished.eq(marks[Stage.GATHER].reports),
         ]
-        self._enqueue(m, self._beat(m, lanes, marks), marks[Stage.MULTIPLY], pooling.digits)
+        self._enqueue(m, self._beat(m, lanes, marks), marks[Stage.MULTIPLY], pooling.qwords)
         return m
 
     def _lanes(self, m: Module, row: Value, marks: list[data.View]) -> list[Requantiser]:
@@ -114,7 +114,7 @@ class PostProcess(wiring.Component):
             kept.write_words[-1].eq(Cat(lane.total[-1] for lane in lanes)),
         ]
         for lane, low_bits, sign in zip(lanes, kept.words, kept.words[-1]):
-            m.d.comb += lane.kept.eq(Cat(low_bits, sign))
+            m.d.comb += [lane.kept.eq(low_bits), lane.kept_sign.eq(sign)]
 
     def _beat(self, m: Module, lanes: list[Requantiser], marks: list[data.View]) -> Value:
         """Four of the totals as int32, at `Stage.MULTIPLY`."""

@@ -43,7 +43,9 @@ class Requantiser(wiring.Component):
     accumulator: Signal
     """The array's sum, at `Stage.SELECT`."""
     kept: Signal
-    """The sum that an earlier command left, at `Stage.ADD`."""
+    """The sum that an earlier command left, without its sign, at `Stage.ADD`."""
+    kept_sign: Signal
+    """Its sign."""
     residual: Signal
     """At `Stage.TRIM`; 0 if there is none."""
     total: Signal
@@ -57,7 +59,8 @@ class Requantiser(wiring.Component):
                 "control": In(CONTROL),
                 "qword": In(layouts.QWORD),
                 "accumulator": In(isa.ACCUMULATOR_BITS),
-                "kept": In(isa.SUM_BITS),
+                "kept": In(isa.SUM_BITS - 1),
+                "kept_sign": In(1),
                 "residual": In(layouts.STREAM_VALUE),
                 "total": Out(isa.SUM_BITS),
                 "value": Out(layouts.STREAM_VALUE),
@@ -105,7 +108,8 @@ class Requantiser(wiring.Component):
         control, low, high = self.control, bias[:low_bits], bias[low_bits:]
         negative = self.accumulator[-1] & control.signed
         term = delay(m, Cat(self.accumulator, negative).as_signed(), 1)
-        start = Mux(control.resume, self.kept, Cat(low, Mux(low[-1], ~high, high)))
+        kept = Cat(self.kept, self.kept_sign)
+        start = Mux(control.resume, kept, Cat(low, Mux(low[-1], ~high, high)))
         total = Signal(isa.SUM_BITS, reset_less=True)
         m.d.sync += total.eq(Mux(control.opens_pixel, (start + term)[: len(total)], total))
         return total

@@ -6,14 +6,14 @@ from amaranth.lib.wiring import In
 
 from hw import isa
 from hw.config import Config
-from hw.core import layouts, ports
+from hw.core import digits, layouts, ports
 from hw.lib.ram import Ram
-from hw.lib.streams import delay, fires
+from hw.lib.streams import delay, fires, join
 
 READ_LATENCY = 1 + Ram.LATENCY + 1
 """A register on the address, the memory, and a register on the residuals or the beat."""
 WRITE_LEAD = 1
-"""A write is announced this long before its values, in time to hold up the load unit."""
+"""A write is announced this long before its qwords, in time to hold up the load unit."""
 _ENTRY_BEATS = isa.STREAM_QWORDS // 2
 _BEAT_BITS = (_ENTRY_BEATS - 1).bit_length()
 
@@ -54,10 +54,9 @@ class StreamBuffer(wiring.Component):
         m.d.sync += self.loaded.ready.eq(~write.valid)
         beat, entry = loaded.address[1:][:_BEAT_BITS], loaded.address[1 + _BEAT_BITS :]
         address = delay(m, Mux(keeping, delay(m, write.payload, WRITE_LEAD), entry), 1)
-        kept = layouts.digit_qwords(self.access.values)
-        for digit, bank in enumerate(banks):
+        for digit, (bank, kept) in enumerate(zip(banks, self.access.qwords)):
             loading = fires(self.loaded) & (beat == digit // 2)
-            qword = Mux(keeping, kept[digit], loaded.data.word_select(digit % 2, layouts.QWORD))
+            qword = Mux(keeping, kept, loaded.data.word_select(digit % 2, layouts.QWORD))
             m.d.comb += [
                 bank.write.eq(delay(m, keeping | loading, 1, reset_less=False)),
                 bank.write_address.eq(address),
@@ -84,8 +83,8 @@ class StreamBuffer(wiring.Component):
             job.beats.payload.eq(delay(m, beats[beat], 1)),
         ]
         adding = delay(m, read.valid, READ_LATENCY - 1)
-        for residual, value in zip(self.access.residuals, layouts.lane_values(qwords)):
-            m.d.comb += residual.eq(delay(m, Mux(adding, value, 0), 1))
+        residuals = digits.to_values(m, [delay(m, Mux(adding, qword, 0), 1) for qword in qwords])
+        m.d.comb += join(self.access.residuals, residuals[: self._config.num_pe])
 
     def _narrowed(self, qword: Value) -> Value:
         """Without the lanes that this array lacks."""

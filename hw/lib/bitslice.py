@@ -35,17 +35,17 @@ def name(m: Module, plane: Value) -> Value:
 
 
 def transpose(m: Module, words: list[Value]) -> list[Value]:
-    """The planes of 2 ** n numbers of 2 ** n bits.
+    """The planes of 2 ** n numbers of 2 ** n bits. Wider words are such squares side by side.
 
     It synthesises to wires. Swapping ever smaller blocks is for the simulator, which would
     otherwise move each bit alone.
     """
-    size, words = len(words), list(words)
+    size, width, words = len(words), len(words[0]), list(words)
     for distance in (1 << n for n in range(size.bit_length() - 1)):
-        low = Const(sum(1 << bit for bit in range(size) if not bit & distance), size)
+        low = Const(sum(1 << bit for bit in range(width) if not bit & distance), width)
         for upper in (index for index in range(size) if not index & distance):
             a, b = words[upper], words[upper + distance]
-            words[upper] = name(m, a & low | (b & low).shift_left(distance)[:size])
+            words[upper] = name(m, a & low | (b & low).shift_left(distance)[:width])
             words[upper + distance] = name(m, a.shift_right(distance) & low | b & ~low)
     return words
 

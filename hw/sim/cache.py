@@ -111,7 +111,7 @@ def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
     commands = [
         "read_rtlil core.il",
         *(f"chtype -map {name}{i} {name}0" for name in copies for i in range(1, copies[name])),
-        "hierarchy -top core",
+        "hierarchy -check -top core",  # fails if a copy has named its ports differently
         f"setattr -mod -set keep_hierarchy 1 {shared}",
         "proc -norom -noopt",
         "delete t:$meminit_v2",  # all zero, which CXXRTL would spell out word by word
