@@ -27,6 +27,7 @@ class Fault(NamedTuple):
 
 _RANDOM = "system/test_random_layers.py -k tiny"
 _BUS, _QUEUES, _UNITS = "formal/test_bus.py", "formal/test_queues.py", "unit/test_units.py"
+_TILINGS = "system/test_tilings.py"
 _FAULTS = "system/test_faults.py -k"
 
 # fmt: off
@@ -57,20 +58,27 @@ FAULTS = [
           "self._used if writes else self._written", "self._written", _RANDOM),
     Fault("a table is taken as held after it was overwritten", "host/compiler/emit/builder.py",
           "at >= self._next - self._entries", "at >= self._next - 2 * self._entries", _RANDOM),
-    Fault("a map's room is given away before its last reader", "host/compiler/program.py",
+    Fault("a map's room is given away before its last reader", "host/compiler/emit/ddr.py",
           "if last_reader[layout] is job:", "if layout in last_reader:", _RANDOM),
+    Fault("a map on the chip is overwritten by its last reader", "host/compiler/emit/features.py",
+          "if each.last_reader >= job_number", "if each.last_reader > job_number", _TILINGS),
+    Fault("a residual is updated in place before its last add", "host/compiler/emit/streams.py",
+          "adders[residual][-1] is job", "adders[residual][0] is job", _TILINGS),
+    Fault("a spilled stream is stored before it is written", "host/compiler/emit/streams.py",
+          "(entries.output, True)", "(entries.output, False)", _TILINGS),
     Fault("slabs walked backwards start from stale sums", "host/compiler/emit/array.py",
-          "resume=done > 0", "resume=part.number > 0", "system/test_tilings.py"),
+          "is_first=done == 1", "is_first=part.number == 0", _TILINGS),
     Fault("skipped lines are taken to run on evenly through images", "host/compiler/emit/feed.py",
-          "len(own) * own.step == height", "True", "system/test_tilings.py -k apart"),
+          "len(own) * own.step == source.height", "True", f"{_TILINGS} -k apart"),
     Fault("a phase is stored as if its lines were neighbours", "host/target/layout.py",
-          "part.step * step)", "step)", "system/test_tilings.py -k apart"),
-    Fault("accumulators may wrap", "host/compiler/steps.py",
-          "by_taps, by_sum))", "by_taps))", "system/test_conv2d.py -k largest"),
-    Fault("falling thresholds are one off after a pool", "host/compiler/passes/thresholds.py",
-          "1 - self.table[:, ::-1]", "-self.table[:, ::-1]", _RANDOM),
-    Fault("all digits get the lowest one's padding code", "host/compiler/steps.py",
-          "[kernel.plane[cell]] >> 2 * digit", "[kernel.plane[cell]]", _RANDOM),
+          "part.step * factor)", "factor)", f"{_TILINGS} -k apart"),
+    Fault("accumulators may wrap", "host/compiler/array/chunks.py",
+          "(1 << isa.ACCUMULATOR_BITS - kernel.depthwise) - 1", "1 << 40",
+          "system/test_conv2d.py -k largest"),
+    Fault("a falling line passes a level too soon", "host/compiler/passes/thresholds.py",
+          "rise += ~self._above", "pass", "host/test_threshold_fit.py"),
+    Fault("all digits get the lowest one's padding code", "host/compiler/array/encode.py",
+          "pad_codes[plane] >> 2 * digits", "pad_codes[plane]", _RANDOM),
     Fault("inputs stay in the CPU's cache", "host/runtime/memory.py",
           "self._port.sync_for_device(offset, program.scratch_at)", "pass",
           "system/test_board.py"),

@@ -14,11 +14,14 @@ class RandomNetwork:
     """Grows a network while running it, so that thresholds land among the values that occur."""
 
     def __init__(self, seed, num_pe):
-        self.rng = rng = np.random.default_rng(seed)
+        self.rng = np.random.default_rng(seed)
         self.num_pe = num_pe
         shape = (self.side(), self.side(), self.channels())
-        low, high = self.pick(ACTIVATIONS)
-        self.x = rng.integers(low, high + 1, (self.pick([1, 1, 2, 3, 5]), *shape))
+        self.start(shape, self.pick(ACTIVATIONS), samples=self.pick([1, 1, 2, 3, 5]))
+
+    def start(self, shape, bounds, samples):
+        low, high = bounds
+        self.x = self.rng.integers(low, high + 1, (samples, *shape))
         self.tensors, self.values = {"x": net.Tensor(shape, (low, high))}, {"x": self.x}
         self.ops, self.last = [], "x"
 
@@ -70,7 +73,7 @@ class RandomNetwork:
             / 8
         )
 
-    def conv(self, source=None, same=False):
+    def conv(self, source=None, same=False, binary=False):
         source = source or self.last
         (height, width, depth), (low, high) = (
             self.tensors[source].shape,
@@ -92,12 +95,12 @@ class RandomNetwork:
         if np.prod(shape) > 500_000:
             return False
         weights = self.rng.choice(
-            self.pick(WEIGHTS[:5] if np.prod(shape) > 20_000 else WEIGHTS), shape
+            self.pick(WEIGHTS[: 1 if binary else 5 if np.prod(shape) > 20_000 else None]), shape
         )
-        pad_value = self.pick([0, 1, low, high])
+        pad_value = low if binary else self.pick([0, 1, low, high])
         geometry = tuple(stride), tuple(dilation), tuple(padding), pad_value, groups
         gains = None
-        if self.number(0, 9) == 0:
+        if self.number(0, 9) == 0 and not binary:
             most = limits.max_gain(int(np.abs(weights).max()), max(high, 1) - min(low, 0))
             factors = self.rng.integers(1, max(most, 1) + 1, 2)
             gains = factors[(np.arange(depth) >= self.number(0, depth)).astype(int)]
@@ -170,9 +173,9 @@ class RandomNetwork:
             return False
         return self.top_digits() and self.conv(same=True) and self.requantise(self.pick([7, 7, 4]))
 
-    def threshold(self):
+    def threshold(self, steps=None):
         seen = self.values[self.last].reshape(-1, self.tensors[self.last].shape[2]).astype(np.int64)
-        steps, channels = self.pick([1, 2, 2, 3, 3, 3, 3, 7, 15, 255]), seen.shape[1]
+        steps, channels = steps or self.pick([1, 2, 2, 3, 3, 3, 3, 7, 15, 255]), seen.shape[1]
         table = seen[self.rng.integers(len(seen), size=steps)].T.copy()
         far = self.rng.random(table.shape) < self.pick([0, 0.1])
         table[far] = self.rng.choice([-(1 << 33), 1 << 33], far.sum())

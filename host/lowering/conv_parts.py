@@ -18,8 +18,8 @@ from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import AddChannel
 from host.lowering import fixed, grids, precision
-from host.lowering.gains import whole_multiples
 from host.lowering.builder import Builder, same_ranges
+from host.lowering.gains import whole_multiples
 from host.lowering.grids import QuantisedWeights
 from host.lowering.values import Array, HostFallback, Value
 from host.target.limits import INT32, max_gain

@@ -45,7 +45,7 @@ def test_cycles_are_at_most_two_per_cent_worse(row, shared):
 def test_the_target_is_met_and_predicted(row, shared):
     run = measured(row, shared)
     assert run["cycles"] <= row.target
-    if row.layers or row.model:
+    if row.layers or row.networks:
         assert run["predicted"] == pytest.approx(run["cycles"], rel=0.1)
 
 

@@ -15,7 +15,10 @@ from hw.config import SHIPPED
 
 _GROUPS = {
     "cycles": [row.name for row in ROWS],
-    "quick": ["lmnet-layers", "yolo-layers", "lmnet", "cnv", "cnv-batch", "backward"],
+    "quick": [
+        *("lmnet-layers", "yolo-layers", "lmnet", "cnv", "cnv-batch", "demo", "demo-batch"),
+        *("yolo", "unet-nearest", "unet-tconv", "reactnet", "backward"),
+    ],
     "host": [timing.name for timing in TIMINGS],
 }
 _CYCLES_PER_TIMING = 500_000
@@ -42,16 +45,20 @@ def run(
     bandwidths = list(dict.fromkeys(megabytes_per_second or MEGABYTES_PER_SECOND))
     rows = [row for row in ROWS if row.name in chosen]
     timings = [timing for timing in TIMINGS if timing.name in chosen]
-    needed = {item.model for item in (*rows, *timings) if item.model}
+    needed = {timing.model for timing in timings if timing.model}.union(
+        *(row.files for row in rows)
+    )
     absent = sorted(model for model in needed if not (models / model).exists())
     if "simulator" in chosen:
         host.open_device("sim").close()  # So that its start is a warm one.
 
-    costs = [row.limit * row.samples * len(bandwidths) for row in rows]
+    costs = [row.target * row.samples * len(bandwidths) for row in rows]
     costs += [_CYCLES_PER_TIMING] * len(timings)
     counted, timed = [], []
     for done, row in enumerate(rows, 1):
-        counted.append(cycles.measure(row, [] if row.model in absent else bandwidths, models))
+        counted.append(
+            cycles.measure(row, bandwidths if row.files.isdisjoint(absent) else [], models)
+        )
         progress(sum(costs[:done]) / sum(costs))
     for done, timing in enumerate(timings, len(rows) + 1):
         timed += speeds.measure(timing, models, skip=timing.model in absent)

@@ -3,54 +3,65 @@
 from __future__ import annotations
 
 import functools
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import host
-from host import compiler, inputs
+from host import compiler
 from host.api import conv2d
 from host.api.accelerator import Accelerator
-from host.api.model import LoadedModel
 from host.errors import XnoriteError
 from host.runtime.sim import Ddr, SimPort
 from host.tools.bench.layers import Layer
+from host.tools.bench.networks import Network
 from host.tools.bench.rows import MEGABYTES_PER_SECOND, Row
 from host.training.benchmark import backward_cycles
 from hw.config import SHIPPED
 
+_FIGURES = ("macs", "cycles", "predicted")
 Part = dict[str, Any]
-"""One layer's `name`, `macs` and `cycles`, and the `predicted` ones."""
+"""The `name`, `macs` and `cycles` of one layer or network, and the `predicted` cycles."""
+
+
+class _Count(NamedTuple):
+    parts: list[Part]
+    whole: bool = True
+    """Whether one launch did it all, with no MACs on the host."""
 
 
 def measure(row: Row, speeds: Sequence[int], models: Path) -> dict[str, Any]:
     """A row of the result, with a run for each of DDR's speeds. `met` is None if none is judged."""
-    runs = []
+    runs, met = [], None
     for speed in speeds:
-        parts = _parts(row, speed, models)
-        cycles = sum(part["cycles"] for part in parts) / row.samples
-        macs = sum(part["macs"] for part in parts)
+        parts, whole = _count(row, speed, models)
+        total = statistics.geometric_mean if len(row.networks) > 1 else sum
+        cycles = total(part["cycles"] for part in parts) / row.samples
+        predicted = total(part["predicted"] for part in parts) / row.samples
+        macs = total(part["macs"] for part in parts)
         runs.append(
             {
                 "megabytes_per_second": speed,
                 "cycles": round(cycles),
-                "predicted": round(sum(part["predicted"] for part in parts) / row.samples) or None,
+                "predicted": round(predicted) or None,
                 "microseconds": cycles / SHIPPED.clock_mhz,
                 "share_of_peak": macs / cycles / SHIPPED.macs_per_cycle or None,
                 "layers": parts,
             }
         )
-    judged = [run for run in runs if run["megabytes_per_second"] == MEGABYTES_PER_SECOND[0]]
+        if speed == MEGABYTES_PER_SECOND[0]:
+            met = whole and round(cycles) <= row.target
     return {
         "name": row.name,
         "work": row.work,
         "peer": row.peer and asdict(row.peer),
         "limit": row.limit,
         "target": row.target,
-        "met": judged[0]["cycles"] <= row.target if judged else None,
+        "met": met,
         "runs": runs,
     }
 
@@ -60,13 +71,21 @@ def _device(speed: int) -> Accelerator:
     return Accelerator("sim", SimPort(ddr=Ddr(speed)))
 
 
-def _parts(row: Row, speed: int, models: Path) -> list[Part]:
+def _count(row: Row, speed: int, models: Path) -> _Count:
     if row.layers:
-        return [_layer(layer, speed) for layer in row.layers]
-    if row.model:
-        return _network(host.load(models / row.model), row, speed)
+        return _Count([_layer(layer, speed) for layer in row.layers])
+    if len(row.networks) == 1:
+        return _network(row.networks[0], row.samples, speed, models)
+    if row.networks:
+        parts = []
+        for network in row.networks:
+            layers = _network(network, row.samples, speed, models).parts
+            totals = {key: sum(each[key] for each in layers) for key in _FIGURES}
+            parts.append({"name": network.name, **totals})
+        return _Count(parts)
     with _device(speed) as device:
-        return [{"name": row.work, "macs": 0, "cycles": backward_cycles(device), "predicted": 0}]
+        cycles = backward_cycles(device)
+    return _Count([{"name": row.work, "macs": 0, "cycles": cycles, "predicted": 0}])
 
 
 @functools.cache
@@ -80,19 +99,22 @@ def _layer(layer: Layer, speed: int) -> Part:
     return {"name": str(layer), "macs": layer.macs, "cycles": result.cycles, "predicted": predicted}
 
 
-def _network(model: LoadedModel, row: Row, speed: int) -> list[Part]:
-    x = inputs.random_pixels(model, row.samples)
+def _network(network: Network, samples: int, speed: int, models: Path) -> _Count:
+    model, x = network.load(models, samples)
     with _device(speed) as device, host.open_device("numpy") as reference:
         result = device.run(model, x)
-        _compare(row.work, result, reference.run(model, x))
-    predicted = compiler.predict(model.network(), samples=row.samples)
-    return [
+        _compare(network.name, result, reference.run(model, x))
+    predicted = compiler.predict(model.network(), samples=samples)
+    layers = result.report["layers"]
+    parts = [
         {**{key: layer[key] for key in ("name", "macs", "cycles")}, "predicted": guess["cycles"]}
-        for layer, guess in zip(result.report["layers"], predicted["layers"])
+        for layer, guess in zip(layers, predicted["layers"])
         if layer["where"] == "accelerator" and (layer["cycles"] or layer["macs"])
     ]
+    host_macs = sum(layer["macs"] for layer in layers if layer["where"] == "host")
+    return _Count(parts, whole=result.report["launches"] == 1 and host_macs == 0)
 
 
 def _compare(work: str, found: host.Result, expected: host.Result) -> None:
-    if not np.array_equal(found.output, expected.output):
+    if not all(map(np.array_equal, found.outputs.values(), expected.outputs.values())):
         raise XnoriteError(f"{work}: sim differs from the NumPy model, so its cycles mean nothing")

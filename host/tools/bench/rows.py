@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import dataclass
 
 from host.tools.bench import layers
 from host.tools.bench.layers import Layer
+from host.tools.bench.networks import Network
 from host.training.benchmark import BACKWARD_TARGET_CYCLES
 from hw.config import SHIPPED
 
@@ -17,6 +19,7 @@ SOURCES = {
     "bisenet": "https://github.com/blue-oil/blueoil/pull/886",
     "finn-latency": "https://search.napstic.cn/literature/periodical/010dnxx202501012"
     " (a CIFAR-10 network that is probably CNV-W1A1)",
+    "larq": "https://github.com/larq/compute-engine#performance",
     "finn-rate": "https://github.com/Xilinx/BNN-PYNQ/blob/d84f6e8/notebooks/"
     "CNV-QNN_Cifar10_Testset.ipynb",
 }
@@ -34,18 +37,24 @@ class Peer:
 
 @dataclass(frozen=True)
 class Row:
-    """Layers that each run alone, or a trained model, or else the backward passes."""
+    """Layers that each run alone, or networks, or else the backward passes.
+
+    The cycles of several networks are their geometric mean.
+    """
 
     name: str
     work: str
-    limit: int
-    """The roofline of 8,192 MACs and 12 DDR bytes a cycle."""
+    limit: int | None
+    """The roofline of 8,192 binary MACs and 12 DDR bytes a cycle, where the weights are binary."""
     target: int
     peer: Peer | None = None
     layers: tuple[Layer, ...] = ()
-    model: str | None = None
-    """Within the folder of models."""
+    networks: tuple[Network, ...] = ()
     samples: int = 1
+
+    @property
+    def files(self) -> set[str]:
+        return {network.file for network in self.networks if network.file}
 
 
 def _tca(microseconds: list[int], source: str) -> Peer:
@@ -65,6 +74,39 @@ def _other(layer: Layer) -> Row:
     return Row("peak", str(layer), limit, int(limit / _SHARE_OF_PEAK), layers=(layer,))
 
 
+def _network(name: str, work: str, target: int, network: Network, peer: Peer | None = None) -> Row:
+    marked = f"{work}, calibrated" if network.calibrated else work
+    return Row(name, marked, None, target, peer, networks=(network,))
+
+
+def _workload(name: str, file: str, target: int, calibrated: bool) -> Row:
+    return _network(name, file, target, Network.workload(file, calibrated))
+
+
+def _larq(name: str) -> Network:
+    return Network(f"larq/models/{name}_random.tflite", calibrated=True)
+
+
+_FIRST_CORE_CYCLES = {
+    "stem_w8": 503_839,
+    "resnet_thin": 358_305,
+    "mobilenet_w4a4": 243_368,
+    "int8_qdq": 401_661,
+    "unet_bilinear": 5_003_336,
+    "react_poly": 881_537,
+    "espcn_shuffle": 127_553,
+    "espcn_nnrc": 496_234,
+    "kws_w3a3": 35_939,
+}
+"""Revision 1 was predicted to take these. The target is a fifth of their geometric mean."""
+_OTHER_NETWORKS = Row(
+    "others",
+    f"{len(_FIRST_CORE_CYCLES)} more, calibrated: geometric mean",
+    limit=None,
+    target=int(statistics.geometric_mean(_FIRST_CORE_CYCLES.values()) / 5),
+    networks=tuple(Network.workload(name, calibrated=True) for name in _FIRST_CORE_CYCLES),
+)
+_LARQ_ON_PI = Peer("Larq on a Pi 4's four cores", 12_100, SOURCES["larq"])
 _LARGE_ON_TCA = _tca([min(dict(layers.TCA_MICROSECONDS["LmSegnetV1"])[layers.LARGE])], "blueoil")
 
 ROWS = (
@@ -79,7 +121,7 @@ ROWS = (
         18_700,
         22_000,
         Peer("Blueoil, ARM included", 6769, SOURCES["blueoil"]),
-        model=LMNET,
+        networks=(Network(LMNET),),
     ),
     Row(
         "cnv",
@@ -87,17 +129,36 @@ ROWS = (
         17_600,
         21_000,
         Peer("FINN on a PYNQ-Z2", 1580, SOURCES["finn-latency"]),
-        model=CNV,
+        networks=(Network(CNV),),
     ),
     Row(
         "cnv-batch",
         "CNV-W1A2, each of 16 pictures",
         10_700,
-        12_500,
+        10_300,
         Peer("FINN, 3,050 a second", 1e6 / 3050, SOURCES["finn-rate"]),
-        model=CNV,
+        networks=(Network(CNV),),
         samples=16,
     ),
+    _network("demo", "The demo, one picture", 6_400, Network(None)),
+    Row(
+        "demo-batch",
+        "The demo, each of 16 pictures",
+        None,
+        3_250,
+        networks=(Network(None),),
+        samples=16,
+    ),
+    _network("quicknet", "QuickNetSmall", 570_000, _larq("quicknet_small"), _LARQ_ON_PI),
+    _network("resnet-e18", "BinaryResNetE18", 1_700_000, _larq("binary_resnet_e18")),
+    _workload("mobilenet", "mobilenet_w4a4_224", 1_320_000, calibrated=True),
+    _workload("resnet-int8", "resnet18_int8_224", 11_000_000, calibrated=True),
+    _workload("resnet-w1a2", "resnet18_w1a2_224", 1_500_000, calibrated=True),
+    _workload("yolo", "yolo_w1a2_160", 200_000, calibrated=False),
+    _workload("unet-nearest", "unet_nearest", 110_000, calibrated=False),
+    _workload("unet-tconv", "unet_tconv", 170_000, calibrated=True),
+    _workload("reactnet", "react_brev", 90_000, calibrated=True),
+    _OTHER_NETWORKS,
     *map(_other, layers.OTHER_LARGE),
     Row("backward", "dx and dw: 32x32, 64 to 64, 3x3", 64_600, BACKWARD_TARGET_CYCLES),
 )

@@ -1,0 +1,50 @@
+"""The benchmark's whole networks, each with the pictures that it runs on."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from host import demo, inputs
+from host.api import loading
+from host.api.model import LoadedModel
+
+_LARQ_MEAN = _LARQ_STD = 127.5
+
+
+@dataclass(frozen=True)
+class Network:
+    file: str | None
+    """Within the folder of models; None for the bundled demo."""
+    calibrated: bool = False
+    """Whether it is calibrated, on the pictures that lie beside it."""
+
+    @classmethod
+    def workload(cls, name: str, calibrated: bool = False) -> Network:
+        return cls(f"workloads/{name}.onnx.gz", calibrated)
+
+    @property
+    def name(self) -> str:
+        return "demo" if self.file is None else Path(self.file).name.partition(".")[0]
+
+    def load(self, models: Path, samples: int) -> tuple[LoadedModel, NDArray[Any]]:
+        """The model, and so many pictures for it. Cycles do not depend on the pixels' values."""
+        path = demo.MODEL if self.file is None else models / self.file
+        options: dict[str, Any] = {}
+        if self.calibrated or path.parent.name == "workloads":
+            with np.load(path.with_name(f"{self.name}.npz")) as stored:
+                if "meta" in stored:
+                    meta = json.loads(str(stored["meta"]))
+                    options = {"mean": meta["mean"], "std": meta["std"]}
+                    pictures = stored["pixels"]
+                else:
+                    options = {"mean": _LARQ_MEAN, "std": _LARQ_STD}
+                    pictures = stored["images"]
+            options["calibration"] = pictures if self.calibrated else None
+        model = loading.load(path, **options)
+        return model, inputs.random_pixels(model, samples)
