@@ -66,7 +66,7 @@ def _frame(signature: Signature, frame: Any, number: int) -> Checked:
 
 def _in_own_order(spec: InputSpec, x: Array, called: str) -> Array:
     """One sample with a batch axis. A shape that could be either order is the model's own."""
-    if spec.channel_axis == 0:
+    if spec.channel_axis == 0 and len(spec.shape) == 3:
         channels, height, width = spec.shape
         is_picture = x.shape in ((height, width, channels), (1, height, width, channels))
         if is_picture and x.shape[-3:] != spec.shape:

@@ -18,7 +18,8 @@ def load(path: str | os.PathLike[str], mean: Any = None, std: Any = None) -> Loa
 
     Pictures and uint8 arrays are pixels, and the model's input is (pixel - mean) / std. Each is
     one number or one per channel, or a dict of those by the input's name. The defaults are 0 and
-    255. A .xnr file has its own.
+    255, unless the file tells the input's range. Values that do not fit the input's quantiser give
+    a warning. A .xnr file has its own.
     """
     if not isinstance(path, (str, os.PathLike)):
         raise XnoriteError(f"the model must be given as a path, not as {type(path).__name__}")
@@ -33,7 +34,10 @@ def load(path: str | os.PathLike[str], mean: Any = None, std: Any = None) -> Loa
 
 def from_graph(graph: Graph, mean: Any = None, std: Any = None) -> SourceModel:
     """All that happens to a graph between importing and lowering happens here."""
-    return SourceModel(pixels.signature_of(graph, mean, std), graph)
+    model = SourceModel(pixels.signature_of(graph, mean, std), graph)
+    if mean is not None or std is not None:  # Otherwise pixels may never come.
+        model.warn_of_misfits(model.signature.usual_pixels)
+    return model
 
 
 def save(path: Path, model: LoadedModel, config: Config) -> None:

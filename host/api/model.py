@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from host.api import arrays
+from host.api import arrays, input_range
 from host.api.arrays import Arrays, Checked
 from host.api.pixels import normalised, plain, spell
 from host.ir.graph import Graph
@@ -154,6 +155,17 @@ class SourceModel(LoadedModel):
         super().__init__(signature)
         self.graph = graph
         self._lowered: dict[tuple[Pixels, float], Lowered] = {}
+        self._judged: set[str] = set()
+
+    def warn_of_misfits(self, pixels: Pixels) -> None:
+        """Once for each input that comes as pixels, if its mean and deviation look wrong."""
+        graph, specs = self.graph, self.signature.inputs
+        for source, entry, spec, is_pixels in zip(graph.inputs, graph.entries, specs, pixels):
+            if is_pixels and spec.name not in self._judged:
+                self._judged.add(spec.name)
+                if misfit := input_range.misfit(graph, source, entry, spec):
+                    which = f"input {spec.name!r}: " * (len(specs) > 1)
+                    warnings.warn(which + misfit, stacklevel=2)
 
     def variant(self, pixels: Pixels) -> Network:
         return self._lower(pixels).network
@@ -166,6 +178,7 @@ class SourceModel(LoadedModel):
         from host.lowering import lower_graph
 
         if (pixels, gain) not in self._lowered:
+            self.warn_of_misfits(pixels)
             lowered = lower_graph(self.graph, self.signature, pixels, gain)
             # Of two threads that lower at once, both go on with the first one's result.
             self._lowered.setdefault((pixels, gain), lowered)

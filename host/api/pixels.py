@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from host.api import input_range
 from host.errors import XnoriteError
 from host.ir import evaluate
 from host.ir import graph as g
@@ -91,22 +92,23 @@ def spell(shape: tuple[int, ...]) -> str:
 
 def _usual_spec(graph: g.Graph, source: g.Input, entry: g.Node) -> InputSpec:
     """An input with its default mean and deviation."""
-    # Raw integers with no scale of their own can only be the pixels themselves.
-    raw = source.dtype != "float32" and source.quantisation is None
+    scaling = input_range.stated(graph, source, entry) or input_range.UNIT
     return InputSpec(
         name=source.name,
         shape=graph.shapes[source.tensor],
         dtype=source.dtype,
         quantisation=source.quantisation,
         channel_axis=_channel_axis(graph, entry),
-        mean=(0.0,),
-        std=(1.0 if raw else 255.0,),
+        mean=scaling.mean,
+        std=scaling.std,
     )
 
 
 def _channel_axis(graph: g.Graph, entry: g.Node) -> int | None:
     assert isinstance(entry, g.Permute)
     shape, (height, width, channels) = graph.shapes[entry.inputs[0]], graph.shapes[entry.output]
+    if len(shape) == 2 and height == 1 and channels > 1:  # A line, such as a sound.
+        return 1 if list(entry.axes) == sorted(entry.axes) else 0
     if len(shape) != 3:
         return None
     first, last = shape == (channels, height, width), shape == (height, width, channels)

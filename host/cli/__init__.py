@@ -12,6 +12,7 @@ import argparse
 import importlib
 import re
 import signal
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -71,11 +72,17 @@ def _terminate(number: int, _frame: object) -> NoReturn:
     raise SystemExit(_SIGNALLED + number)
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    terminal.note(f"xnorite: warning: {message}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         args = _parser().parse_args(argv)
-        return args.execute(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return args.execute(args)
     except KeyboardInterrupt:
         terminal.note("xnorite: interrupted")
         return _SIGNALLED + signal.SIGINT

@@ -68,8 +68,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "The model's input is (pixel - mean) / std. Each is one number, or one per channel with"
         " commas. With several inputs, NAME=VALUE sets one of them. A .xnr file has its own.",
     )
-    pixels.add_argument("--mean", action=_PerInput, help="default: 0")
-    pixels.add_argument("--std", action=_PerInput, help="default: 255")
+    pixels.add_argument("--mean", action=_PerInput, help="default: 0, or as the file tells")
+    pixels.add_argument("--std", action=_PerInput, help="default: 255, or as the file tells")
 
 
 def add_device(parser: argparse.ArgumentParser, default: str = "sim") -> None:

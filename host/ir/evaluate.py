@@ -25,8 +25,7 @@ _FLOAT32_TERMS = 256
 def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
     """One node, computed in `dtype`. An `Elementwise` takes any array that ends in (H, W, C)."""
     if isinstance(node, g.Unpack):  # A float32 cannot hold a whole word.
-        words = np.ascontiguousarray(inputs[0], "<i4")
-        inputs = (np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little"),)
+        return permuted(node, inputs[0]).astype(dtype)
     with np.errstate(all="ignore"):
         return _compute(node, *(np.asarray(x, dtype) for x in inputs))
 
@@ -77,6 +76,9 @@ def _compute(node: g.Node, *inputs: Array) -> Array:
 
 def permuted(node: g.Permute, x: Array) -> Array:
     """The node's rearrangement alone, in the type of `x`."""
+    if isinstance(node, g.Unpack):
+        words = np.ascontiguousarray(x, "<i4")
+        x = np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little")
     y = x.reshape(len(x), *node.split).transpose(0, *(axis + 1 for axis in node.axes))
     return y.reshape(len(x), *node.shape)
 

@@ -17,7 +17,7 @@ class InputSpec:
     dtype: str
     """float32, or int8 or uint8 for a model that takes raw integers."""
     channel_axis: int | None
-    """Of `shape`, if a sample is a picture with channels."""
+    """Of `shape`, if a sample is a picture or a line with channels."""
     mean: tuple[float, ...]
     """One value, or one for each channel."""
     std: tuple[float, ...]

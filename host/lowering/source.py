@@ -23,7 +23,7 @@ def normalisation(entry: g.Node, spec: InputSpec) -> Steps:
     def laid_out(values: tuple[float, ...]) -> np.ndarray:
         if spec.channel_axis is None or len(values) == 1:
             return np.array(values)
-        along = [-1 if axis == spec.channel_axis else 1 for axis in range(3)]
+        along = [-1 if axis == spec.channel_axis else 1 for axis in range(len(spec.shape))]
         spread = np.broadcast_to(np.reshape(values, along), (1, *spec.shape))
         (x,) = evaluate.apply(entry, spread, dtype=np.float64)
         return x[:1, :1] if (x == x[:1, :1]).all() else x
@@ -55,7 +55,7 @@ def start(b: Builder, entry: g.Node, spec: InputSpec, normalise: Steps | None) -
     chain = normalise or ()
     ranges = None
     if bounds is not None and all(step.per_channel for step in chain):
-        ranges = same_ranges(*bounds, shape[2])
+        ranges = same_ranges(*((0, 1) if isinstance(entry, g.Unpack) else bounds), shape[2])
     whole = ranges is not None
     tensor = b.host(
         Layer, [name], node=entry, whole=whole, reason=_LAYOUT, shape=shape, ranges=ranges

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import host
 from host import XnoriteError
+from host.cli import main
 from sim_tests.host.importers.files import Lite, kinds, load, normal, output
 from sim_tests.host.importers.seeds import BCONV
 
@@ -76,3 +78,29 @@ def test_what_cannot_be_run_is_named_at_once(tmp_path):
         load(model, tmp_path)
     for problem in ("dynamic-range", "LceBsign: unknown", "UNIQUE: unknown", "2020", "bit-packed"):
         assert problem in str(error.value)
+
+
+def test_a_dynamic_range_transposed_convolution_is_refused_too(tmp_path):
+    model = Lite((1, 2, 2, 1))
+    weights = model.constant(np.ones((1, 2, 2, 1), np.int8), (0.1, 0))
+    options = {"options": "TransposeConvOptions", "StrideH": 2, "StrideW": 2}
+    model.add("TRANSPOSE_CONV", [1, 4, 4, 1], weights, model.x, **options)
+    with pytest.raises(XnoriteError, match=r"dynamic-range .* representative dataset"):
+        load(model, tmp_path)
+
+
+@pytest.mark.parametrize("channels", [32, 40])
+def test_a_bit_packed_input_is_its_words(channels, tmp_path, sim):
+    rng, words = np.random.default_rng(0), -(-channels // 32)
+    x, weights = (rng.integers(-(2**31), 2**31, (n, 3, 3, words), np.int32) for n in (2, 5))
+    model, options = Lite((1, 3, 3, words), "int32"), {**BCONV, "padding": 1}
+    model.add("LceBconv2d", model.x, weights, [1.0] * 5, [0.0] * 5, channels_in=channels, **options)
+    load(model, tmp_path)
+    assert main(["compile", str(tmp_path / "model.tflite"), "-o", str(tmp_path / "m.xnr")]) == 0
+
+    differing = (x[:, None] ^ weights)[..., None] >> np.arange(32) & 1
+    counts = differing.reshape(2, 5, 9, -1)[..., :channels].sum(axis=(2, 3))
+    for name in ("model.tflite", "m.xnr"):
+        result = sim.run(host.load(tmp_path / name), x)
+        np.testing.assert_array_equal(result.output[:, 0, 0], 9 * channels - 2 * counts)
+        assert result.report["launches"] == 1
