@@ -21,6 +21,11 @@ def map_shape(shape: g.Shape, channel_axis: int) -> g.Shape:
     return (math.prod(lines), width, shape[channel_axis])
 
 
+def map_axis_of(axis: int, rank: int, channel_axis: int) -> int:
+    """Where in the `map_shape` the channel axis lies, or one of the last two others."""
+    return _channels_last(rank, channel_axis).index(axis) + 3 - rank
+
+
 def edge_layer(edge: str, name: str, count: int) -> str:
     """The layer that lays out one of `count` inputs, or outputs."""
     return edge if count == 1 else f"{edge} {printable(name)}"

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from host.importers import elementwise, shaping
-from host.importers.builder import Builder, map_shape
+from host.importers.builder import Builder, map_axis_of, map_shape
 from host.importers.limits import check_shape
 from host.importers.problems import require
 from host.importers.variable import Value, Variable, compact, resized
@@ -32,11 +32,21 @@ def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     views = [_as_variable(b, part, first, axis) for part in parts if part.size]
     if all(view.tensor == first.tensor for view in views):
         return _join_views(b, views, shape, axis)
-    channel_axis = b.channel_axis(first) if len(shape) == 4 and shape[0] == 1 else axis
+    channel_axis = _channel_axis(b, views, axis)
     joined = map_shape(shape, channel_axis)
     inputs = [b.to_map(view, channel_axis) for view in views]
-    map_axis = 2 if axis == channel_axis else axis - 1 - (channel_axis < axis)
+    map_axis = map_axis_of(axis, len(shape), channel_axis)
     return b.from_map(b.add(g.Concat, inputs, joined, axis=map_axis), shape, channel_axis)
+
+
+def _channel_axis(b: Builder, views: list[Variable], axis: int) -> int:
+    """Maps keep their channels. Whatever has to be rearranged anyway is joined as channels."""
+    first = views[0]
+    own = b.channel_axis(first)
+    if first.shape[0] != 1 or 0 in (axis, own):
+        return axis
+    lines = first.ndim == 3 and all(b.shapes[v.tensor] == map_shape(v.shape, own) for v in views)
+    return own if first.ndim == 4 or lines else axis
 
 
 def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from host.importers import shaping
-from host.importers.builder import Builder, map_shape
+from host.importers.builder import Builder, map_axis_of, map_shape
 from host.importers.problems import require
 from host.importers.variable import Array, Value, Variable, resized
 from host.ir import evaluate
@@ -71,8 +71,7 @@ def interpolate(
     channel_axis = b.channel_axis(x)
     if x.ndim not in (3, 4) or x.shape[0] != 1 or 0 in (axis, channel_axis):
         channel_axis = axis
-    spatial = [each for each in range(x.ndim) if each != channel_axis][-2:]
-    map_axis = 2 if axis == channel_axis else spatial.index(axis)
+    map_axis = map_axis_of(axis, x.ndim, channel_axis)
     source, result = b.to_map(x, channel_axis), map_shape(shape, channel_axis)
     tensor = b.add(g.Resample, [source], result, axis=map_axis, taps=taps, weights=weights)
     return b.from_map(tensor, shape, channel_axis)
