@@ -1,4 +1,4 @@
-"""Each way in which a layer is folded: the right value, in the right place."""
+"""Each way in which a layer is lowered: the right value, in the right place."""
 
 import numpy as np
 import pytest

@@ -18,7 +18,7 @@ import numpy as np
 
 import host
 from host import compiler, demo, inputs
-from host.tools.bench import layers, rows
+from host.tools.bench import full_hd, layers, rows
 from host.training import benchmark
 
 _QUICKNET = "larq/models/quicknet_small_random.tflite"
@@ -109,6 +109,13 @@ def _compile(path: Path) -> tuple[float, ...]:
     return _usage()
 
 
+def _full_hd() -> tuple[float, ...]:
+    with tempfile.TemporaryDirectory() as folder:
+        model = host.load(full_hd.write(Path(folder, "full_hd.onnx"), bits=2))
+        compiler.predict(model.network())
+    return _usage()
+
+
 def _numpy() -> tuple[float, ...]:
     model = host.load(demo.MODEL)
     pictures = inputs.open_samples([demo.PICTURES], model, print)
@@ -148,6 +155,11 @@ TIMINGS = (
         (Figure("Compile QuickNetSmall", "s", 10), Figure("  its memory", "MB", 1000)),
         _compile,
         _QUICKNET,
+    ),
+    Timing(
+        "full_hd",
+        (Figure("Compile six layers at 1920x1080", "s", 20), Figure("  its memory", "MB", 1000)),
+        _full_hd,
     ),
     Timing("numpy", (Figure("10,000 pictures through the demo model on numpy", "s", 60),), _numpy),
     Timing(
