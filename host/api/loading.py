@@ -21,7 +21,8 @@ def load(
 
     Pictures and uint8 arrays are pixels, and the model's input is (pixel - mean) / std. Each is
     one number or one per channel, or a dict of those by the input's name. The defaults are 0 and
-    255. A .xnr file has its own.
+    255, unless the file tells the input's range. Values that do not fit the input's quantiser give
+    a warning. A .xnr file has its own.
 
     `calibration` is typical samples, in any form that `Device.run` takes. It permits rounding:
     float weights and float tensors become integers, so that they run on the accelerator.
@@ -43,19 +44,8 @@ def from_graph(
 ) -> LoadedModel:
     """All that happens to a graph between importing and lowering happens here."""
     model = SourceModel(pixels.signature_of(graph, mean, std), graph)
-    return model if calibration is None else calibrated(model, lambda: [calibration])
-
-
-def calibrated(model: LoadedModel, batches: Callable[[], Iterable[Any]]) -> LoadedModel:
-    """The same model with rounding. `batches` gives the samples a few at a time."""
-    if not isinstance(model, SourceModel):
-        raise XnoriteError(
-            "a .xnr file is already compiled, and cannot be calibrated; "
-            "calibrate the source model when you compile it"
-        )
-
-    from host.api.calibrated import CalibratedModel
-
+    if mean is not None or std is not None:  # Otherwise pixels may never come.
+        model.warn_of_misfits(model.signature.usual_pixels)
     return CalibratedModel(model.signature, model.graph, batches)
 
 
