@@ -46,6 +46,19 @@ def from_graph(
     model = SourceModel(pixels.signature_of(graph, mean, std), graph)
     if mean is not None or std is not None:  # Otherwise pixels may never come.
         model.warn_of_misfits(model.signature.usual_pixels)
+    return model if calibration is None else calibrated(model, lambda: [calibration])
+
+
+def calibrated(model: LoadedModel, batches: Callable[[], Iterable[Any]]) -> LoadedModel:
+    """The same model with rounding. `batches` gives the samples a few at a time."""
+    if not isinstance(model, SourceModel):
+        raise XnoriteError(
+            "a .xnr file is already compiled, and cannot be calibrated; "
+            "calibrate the source model when you compile it"
+        )
+
+    from host.api.calibrated import CalibratedModel
+
     return CalibratedModel(model.signature, model.graph, batches)
 
 
