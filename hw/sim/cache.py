@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from hw.config import Config
 from hw.flow import tools
+from hw.sim import tuning
 
 _HW = Path(__file__).resolve().parents[1]
 _SOURCES = ("isa.py", "registers.py", "record.py", "config.py", "lib/*.py", "core/*.py", "sim/*.*")
@@ -123,6 +123,5 @@ def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
         f"write_cxxrtl -noproc -noflatten -g{4 if waveforms else 0} core.cc",
     ]
     tools.yosys(commands, work)
-    # With one clock, every evaluation can be its rising edge, which halves the work.
     source = work / "core.cc"
-    source.write_text(re.sub(r"this->posedge_p_\w*clk\(\)", "true", source.read_text()))
+    source.write_text(tuning.tune(source.read_text()))
