@@ -31,6 +31,7 @@ _COMMANDS = (
     "bench",
     "replay",
     "doctor",
+    "train",
     "finetune",
 )
 _MISTAKE = 2

@@ -34,6 +34,21 @@ def at_least(least: int, most: int = (1 << 32) - 1) -> Callable[[str], int]:
     return parse
 
 
+def below(limit: float) -> Callable[[str], float]:
+    """The `type` of an argument that is a positive number."""
+
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not 0 < value < limit:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and {limit}")
+        return value
+
+    return parse
+
+
 def _numbers(text: str) -> float | tuple[float, ...]:
     try:
         values = tuple(float(part) for part in text.split(","))

@@ -1,0 +1,216 @@
+"""Train a classifier, a detector or a segmenter on a folder of labelled pictures.
+
+It needs the `train` extra, with PyTorch and Brevitas. The output is QONNX, and is written whenever
+the validation score is at its best, so Ctrl-C keeps the best model so far.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import signal
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from host import files
+from host.cli import options, terminal
+from host.errors import XnoriteError
+from host.ir.task import KINDS
+from host.tools.train import SIDE_MULTIPLE
+
+if TYPE_CHECKING:
+    from host.datasets import Dataset
+    from host.tools.train.schedule import Schedule
+    from host.tools.train.trainer import Trainer
+
+_EXTRA = ("torch", "onnxoptimizer", "brevitas.export")
+_USUAL_CYCLES = 250_000
+_LEAST_SIDE, _MOST_SIDE = 2 * SIDE_MULTIPLE, 1024
+_MINUTES_IN_A_YEAR = 365 * 24 * 60
+_CLASSES_SHOWN = 12
+
+
+def _size(text: str) -> tuple[int, int]:
+    sides = text.lower().split("x")
+    allowed = [str(side) for side in range(_LEAST_SIDE, _MOST_SIDE + 1, SIDE_MULTIPLE)]
+    if len(sides) > 2 or not all(side in allowed for side in sides):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size such as 256x192 or 128, with sides that are multiples of "
+            f"{SIDE_MULTIPLE} from {_LEAST_SIDE} to {_MOST_SIDE}"
+        )
+    return int(sides[0]), int(sides[-1])
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "data",
+        metavar="DATA",
+        type=Path,
+        help="a folder with a subfolder for each class; with Pascal VOC, YOLO or COCO boxes;"
+        " or with images/ beside masks/",
+    )
+    add("-o", "--output", metavar="MODEL.onnx", type=Path, required=True, help=".onnx or .onnx.gz")
+    add("--task", choices=KINDS, help="default: whichever the folder suits")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--minutes",
+        metavar="N",
+        type=options.below(_MINUTES_IN_A_YEAR),
+        default=10.0,
+        help="the time in which the whole command ends (default: 10)",
+    )
+    length.add_argument(
+        "--steps",
+        metavar="N",
+        type=options.at_least(1),
+        help="train on so many batches instead, so that a seed gives the same file each time",
+    )
+    add(
+        "--cycles",
+        metavar="N",
+        type=options.at_least(1),
+        help="take the most accurate network that needs no more for a picture"
+        f" (default: {_USUAL_CYCLES})",
+    )
+    add(
+        "--size",
+        metavar="WIDTHxHEIGHT",
+        type=_size,
+        help="of the network's picture (default: by the task and the pictures' shape)",
+    )
+    add("--no-flips", action="store_true", help="never train on mirrored pictures")
+    add("--seed", metavar="N", type=options.at_least(0), default=0, help="default: 0")
+
+
+def execute(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    from host import datasets
+
+    if not args.output.name.lower().endswith((".onnx", ".onnx.gz")):
+        raise XnoriteError(f"the output must be a QONNX file, .onnx or .onnx.gz, not {args.output}")
+    files.check_outputs([args.output])
+    dataset = datasets.open_dataset(args.data, args.task, terminal.notice)
+    _import_extra()
+    trainer = _prepare(args, dataset)
+    with _stopping_on_interrupt(trainer.stop):
+        _train(args, trainer, _schedule(args, trainer, started), started)
+        cycles, score = trainer.judge(args.output)
+        terminal.say(f"Wrote {args.output}: {cycles:,} predicted cycles a picture")
+        if len(by_class := score.by_class()) <= _CLASSES_SHOWN:
+            terminal.say(*(f"  {name}: {value:.3f}" for name, value in by_class.items()))
+        terminal.say(f"{score.name} of that file on the numpy device: {score.summary()}")
+    return 0
+
+
+def _import_extra() -> None:
+    try:
+        # Brevitas warns of accelerators for language models, which are of no use here.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for module in _EXTRA:
+                importlib.import_module(module)
+    except ImportError as error:
+        raise XnoriteError(
+            f"training needs PyTorch and Brevitas ({error}); "
+            "install them with `pip install 'xnorite[train]'`"
+        ) from None
+
+
+def _prepare(args: argparse.Namespace, dataset: Dataset) -> Trainer:
+    from host.tools.train.examples import Examples, Size, usual_size
+    from host.tools.train.recipes import RECIPES
+    from host.tools.train.trainer import Trainer
+
+    training, validation = dataset.split(args.seed)
+    classes = ", ".join(dataset.classes[:_CLASSES_SHOWN])
+    classes += ", ..." * (len(dataset.classes) > _CLASSES_SHOWN)
+    terminal.say(
+        f"Task: {dataset.kind} ({dataset.format}), "
+        f"{terminal.count(len(dataset.classes), 'class', 'classes')}: {classes}",
+        f"{terminal.count(len(training), 'picture')} to train on, "
+        f"{len(validation):,} held out for validation",
+    )
+    recipe = RECIPES[dataset.kind]
+    size = Size(*args.size) if args.size else usual_size(training, recipe.most_pixels)
+    parts = []
+    for sources in (training, validation):
+        with terminal.Progress("reading", len(sources)) as progress:
+            parts.append(Examples.read(sources, size, recipe.truth, progress))
+
+    most_cycles = args.cycles or _USUAL_CYCLES
+    trainer = Trainer(dataset.task(), *parts, most_cycles=most_cycles, seed=args.seed)
+    if trainer.cycles > most_cycles:
+        slow = f"even the fastest network takes {trainer.cycles:,} cycles at {size}"
+        if args.cycles:
+            raise XnoriteError(f"{slow}; raise --cycles, or give a smaller --size")
+        terminal.notice(f"{slow}; a higher --cycles would allow a more accurate one")
+    terminal.say(
+        f"Network: {size} pixels, {trainer.member}",
+        f"Predicted: {trainer.cycles:,} cycles a picture",
+    )
+    return trainer
+
+
+def _schedule(args: argparse.Namespace, trainer: Trainer, started: float) -> Schedule:
+    from host.tools.train.schedule import BySteps
+
+    where = trainer.learner.where
+    if args.steps:
+        terminal.say(f"Training on {where} for {terminal.count(args.steps, 'step')}")
+        return BySteps(args.steps)
+    held_out = len(trainer.validation)
+    schedule = trainer.plan(deadline=started + 60 * args.minutes)
+    if len(trainer.validation) < held_out:
+        terminal.notice(f"there is time to score {len(trainer.validation):,} validation pictures")
+    if schedule.seconds <= 0:
+        terminal.notice(
+            f"--minutes {args.minutes:g} leaves no time, so this takes only a few steps"
+        )
+    terminal.say(f"Training on {where} for about {_clock(max(schedule.seconds, 0))}")
+    return schedule
+
+
+def _train(args: argparse.Namespace, trainer: Trainer, schedule: Schedule, started: float) -> None:
+    from host.tools.train.trainer import Flips
+
+    with terminal.Progress("training", 1) as progress:
+        for event in trainer.train(schedule, args.output, flips=not args.no_flips, show=progress):
+            if isinstance(event, Flips):
+                terminal.say(f"Flips that suit these pictures: {', '.join(event.names) or 'none'}")
+                continue
+            terminal.say(
+                f"{_clock(time.monotonic() - started):>6} {event.progress:4.0%}  "
+                f"step {event.step:,}, loss {event.loss:.3f}, "
+                f"validation {event.score.name} {event.score.value:.4f}{', kept' * event.kept}"
+            )
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02}"
+
+
+@contextlib.contextmanager
+def _stopping_on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
+    """A first Ctrl-C calls `stop`, and takes effect after the block. A second one does at once."""
+    interrupted = False
+
+    def handle(_number: int, _frame: object) -> None:
+        nonlocal interrupted
+        if interrupted:
+            raise KeyboardInterrupt
+        interrupted = True
+        stop()
+
+    previous = signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if interrupted:
+        raise KeyboardInterrupt

@@ -1,0 +1,97 @@
+"""The steps of training, and the passes over pictures that go between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from host.tools.train import views
+from host.tools.train.examples import Examples
+from host.tools.train.optimiser import Optimiser
+from host.tools.train.recipes import Recipe
+from host.tools.train.views import Views
+
+_FLIP_TOLERANCE = 1.2
+"""The factor by which a harmless flip may raise the loss."""
+
+
+class Learner:
+    def __init__(self, network: nn.Module, recipe: Recipe, examples: Examples) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.network = network.to(self.device)
+        self.network.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
+        self.flips: list[str] = []
+        """Those of `views.FLIPS` that training uses."""
+        self._recipe, self._examples = recipe, examples
+        self._size = examples.pictures.shape[2:]
+        self._optimiser = Optimiser(self.network)
+        self._order = self._shuffled()
+
+    @property
+    def where(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name(self.device)
+        threads = torch.get_num_threads()
+        return f"{threads} CPU thread{'s' * (threads > 1)}"
+
+    def step(self, progress: float) -> float:
+        """Learns from one batch, and returns its loss. `progress` runs from 0 to 1."""
+        indices = list(itertools.islice(self._order, self._recipe.batch))
+        seen = Views.random(len(indices), self._size, self._recipe.jitter, self.flips)
+        pictures = seen.of_maps(self._floats(self._examples, indices), "bilinear")
+        self.network.train()
+        outputs = self._forward(views.relight(pictures))
+        loss = self._recipe.loss(outputs, [self._examples.truths[i] for i in indices], seen)
+        self._optimiser.step(loss, progress)
+        return loss.item()
+
+    def settle(self, batches: int = 8) -> None:
+        """Measures the batch norms' statistics anew, on pictures as they really are."""
+        size = 2 * self._recipe.batch
+        chosen = torch.randperm(len(self._examples))[: batches * size]
+        parts = chosen.tensor_split(max(len(chosen) // size, 1))
+        pictures = (self._floats(self._examples, part.tolist()) for part in parts)
+        torch.optim.swa_utils.update_bn(pictures, self.network)
+
+    @torch.no_grad()
+    def outputs(self, examples: Examples) -> Iterator[Tensor]:
+        """One for each picture."""
+        self.network.eval()
+        for indices in self._batches(examples):
+            yield from self._forward(self._floats(examples, indices)).cpu()
+
+    def adopt_harmless_flips(self, examples: Examples) -> None:
+        """Takes the flips that barely raise the loss of a network which has never seen one.
+
+        A cell is the same cell upside down, but a 6 is not, and only the pictures can tell.
+        """
+        self.settle()
+        limit = _FLIP_TOLERANCE * self._loss(examples, None)
+        self.flips = [flip for flip in views.FLIPS if self._loss(examples, flip) < limit]
+
+    @torch.no_grad()
+    def _loss(self, examples: Examples, flip: str | None) -> float:
+        self.network.eval()
+        total = 0.0
+        for indices in self._batches(examples):
+            seen = Views.flipped(len(indices), self._size, flip)
+            outputs = self._forward(seen.of_maps(self._floats(examples, indices), "nearest"))
+            truths = [examples.truths[i] for i in indices]
+            total += self._recipe.loss(outputs, truths, seen).item() * len(indices)
+        return total
+
+    def _forward(self, pictures: Tensor) -> Tensor:
+        return self.network(pictures.contiguous(memory_format=torch.channels_last))
+
+    def _floats(self, examples: Examples, indices: list[int]) -> Tensor:
+        return examples.pictures[indices].to(self.device).float().div_(255)
+
+    def _batches(self, examples: Examples) -> Iterator[list[int]]:
+        return (part.tolist() for part in torch.arange(len(examples)).split(self._recipe.batch))
+
+    def _shuffled(self) -> Iterator[int]:
+        while True:
+            yield from torch.randperm(len(self._examples)).tolist()

@@ -1,0 +1,53 @@
+"""All that differs between the tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from host.datasets import Example
+from host.tools.train import examples, losses, networks
+from host.tools.train.views import Jitter, Views
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: Callable[[networks.Member, int], nn.Module]
+    """For so many classes."""
+    truth: Callable[[Example, examples.Size], Tensor]
+    loss: Callable[[Tensor, Sequence[Tensor], Views], Tensor]
+    jitter: Jitter
+    batch: int
+    most_pixels: int
+    """In the network's picture, unless the user sets its size."""
+
+
+RECIPES = {
+    "classify": Recipe(
+        network=networks.Classifier,
+        truth=examples.class_of,
+        loss=losses.of_classes,
+        jitter=Jitter(zoom=0.12, stretch=0.05, shift=0.07, degrees=8),
+        batch=32,
+        most_pixels=96 * 96,
+    ),
+    "detect": Recipe(
+        network=networks.Detector,
+        truth=examples.boxes_of,
+        loss=losses.of_boxes,
+        # A turned box would no longer fit its object.
+        jitter=Jitter(zoom=0.25, stretch=0.1, shift=0.12, degrees=0),
+        batch=8,
+        most_pixels=256 * 192,
+    ),
+    "segment": Recipe(
+        network=networks.Segmenter,
+        truth=examples.mask_of,
+        loss=losses.of_masks,
+        jitter=Jitter(zoom=0.2, stretch=0.1, shift=0.1, degrees=20),
+        batch=8,
+        most_pixels=128 * 128,
+    ),
+}

@@ -1,0 +1,173 @@
+"""`xnorite train` from a folder to a file. Runs count steps, so a busy machine changes nothing."""
+
+import re
+import signal
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from qonnx.core.modelwrapper import ModelWrapper
+from qonnx.core.onnx_exec import execute_onnx
+from qonnx.transformation.infer_shapes import InferShapes
+
+import host
+from host import datasets
+from host.tasks.scores import score_for
+from sim_tests.command import COMMAND, xnorite
+from sim_tests.train import drawn
+
+# Guessing gets 0.5, under 0.05 and under 0.3.
+LEARNT = {"classify": 0.85, "detect": 0.7, "segment": 0.75}
+BRIEFLY = {
+    "classify": ("--steps", 80, "--size", 48),
+    "detect": ("--steps", 120, "--size", 96),
+    "segment": ("--steps", 60, "--size", 48),
+}
+
+
+class Trained(NamedTuple):
+    kind: str
+    folder: Path
+    path: Path
+    out: str
+
+    def held_out(self):
+        model = host.load(self.path)
+        _, examples = datasets.open_dataset(self.folder, None, print).split(0)
+        _, height, width = model.input_shape
+        return model, examples, np.stack([each.read_pixels((width, height)) for each in examples])
+
+
+def predicted(out):
+    return int(re.search(r"Predicted: ([\d,]+) cycles", out)[1].replace(",", ""))
+
+
+def check_it_learnt_and_says_so(run):
+    model, examples, pixels = run.held_out()
+    assert model.task == run.kind
+    score = score_for(model.signature.task)
+    with host.open_device("numpy") as device:
+        for output, example in zip(device.run(model, pixels).output, examples):
+            score.add(output, example)
+    assert score.value > LEARNT[run.kind], run.out
+    assert run.out.splitlines()[-1].endswith(f"numpy device: {score.summary()}")
+    best = max(map(float, re.findall(r"validation \D+(?:0\.5 )?(\d\.\d{4})", run.out)))
+    assert score.value == pytest.approx(best, abs=0.02)
+
+
+def check_the_devices_agree(run, sim):
+    model, _, pixels = run.held_out()
+    result = sim.run(model, pixels[-1:])
+    with host.open_device("numpy") as device:
+        assert np.array_equal(result.output, device.run(model, pixels[-1:]).output)
+    assert result.report["launches"] == 1
+    assert not any(row["macs"] for row in result.report["layers"] if row["where"] == "host")
+    assert result.cycles == pytest.approx(predicted(run.out), rel=0.15)
+
+
+def check_qonnx_agrees(run):
+    model, _, pixels = run.held_out()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        wrapped = ModelWrapper(str(run.path)).transform(InferShapes())
+        theirs = execute_onnx(wrapped, {"picture": pixels[-1:] / np.float32(255)})["output"]
+    with host.open_device("numpy") as device:
+        ours = device.run(model, pixels[-1:]).output
+    # Float32 may round a value that lies on a threshold the other way.
+    assert np.abs(ours - theirs).mean() < 0.01 * np.abs(theirs).mean()
+
+
+@pytest.mark.parametrize("kind", LEARNT)
+def test_a_task_is_recognised_learnt_and_exported(kind, tmp_path, sim):
+    folder, path = getattr(drawn, kind)(tmp_path / "data"), tmp_path / "model.onnx"
+    run = Trained(kind, folder, path, xnorite("train", folder, "-o", path, *BRIEFLY[kind]).out)
+    assert run.out.index("Predicted") < run.out.index("step ")
+    check_it_learnt_and_says_so(run)
+    check_the_devices_agree(run, sim)
+    check_qonnx_agrees(run)
+    assert str(Path(host.__file__).parent).encode() not in path.read_bytes()
+    if kind == "classify":
+        flips = re.search("Flips.*", run.out)[0]
+        assert "left to right" in flips and "upside down" not in flips
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return drawn.classify(tmp_path / "data", count=8)
+
+
+def test_a_seed_gives_the_same_file(folder, tmp_path):
+    def content(seed):
+        path = tmp_path / "model.onnx.gz"
+        xnorite("train", folder, "-o", path, "--steps", 2, "--size", 32, "--seed", seed)
+        return path.read_bytes()
+
+    assert content(1) == content(1) != content(2)
+
+
+def test_fewer_cycles_give_a_faster_network(folder, tmp_path):
+    command = ("train", folder, "-o", tmp_path / "model.onnx", "--steps", 1, "--size", "64x32")
+    usual = predicted(xnorite(*command).out)
+    assert predicted(xnorite(*command, "--cycles", usual - 1).out) < usual
+    assert host.load(tmp_path / "model.onnx").input_shape == (3, 32, 64)
+    assert "raise --cycles" in xnorite(*command, "--cycles", 10, status=2).err
+
+
+def test_too_little_time_still_gives_a_model(folder, tmp_path):
+    path = tmp_path / "model.onnx"
+    outcome = xnorite("train", folder, "-o", path, "--minutes", 0.001, "--size", 32)
+    assert "leaves no time" in outcome.err
+    assert host.load(path).classes == ("down", "up")
+
+
+def test_ctrl_c_keeps_the_best_model(folder, tmp_path):
+    path = tmp_path / "model.onnx"
+    command = [*COMMAND, "train", folder, "-o", path, "--minutes", "60", "--size", "32"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
+        try:
+            assert any(line.startswith("Training on") for line in run.stdout)
+            run.send_signal(signal.SIGINT)
+            out, err = run.communicate(timeout=300)
+        finally:
+            run.kill()
+    assert (run.returncode, err) == (130, "xnorite: interrupted\n")
+    assert "numpy device" in out.splitlines()[-1]
+    assert host.load(path).task == "classify"
+
+
+def test_without_the_extra_it_says_how_to_install_it(folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    outcome = xnorite("train", folder, "-o", tmp_path / "model.onnx", status=2)
+    assert "pip install 'xnorite[train]'" in outcome.err
+
+
+def test_a_damaged_picture_is_named_before_training(folder, tmp_path):
+    damaged, path = folder / "up" / "003.jpg", tmp_path / "model.onnx"
+    damaged.write_bytes(damaged.read_bytes()[:-400])
+    path.write_bytes(b"an earlier model")
+    outcome = xnorite("train", folder, "-o", path, status=2)
+    assert str(damaged) in outcome.err and "Training on" not in outcome.out
+    assert path.read_bytes() == b"an earlier model"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "absent/model.onnx"], "does not exist"),
+        (["-o", "model.xnr"], "must be a QONNX file"),
+        (["-o", "model.onnx", "--task", "segment"], "masks/"),
+        (["-o", "model.onnx", "--size", "100x100"], "multiples of 16"),
+        (["-o", "model.onnx", "--minutes", "nan"], "--minutes"),
+        (["-o", "model.onnx", "--minutes", "1", "--steps", "1"], "not allowed with"),
+    ],
+)
+def test_a_mistake_is_refused_at_once(arguments, message, folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    outcome = xnorite("train", folder, *arguments, status=2)
+    assert message in outcome.err and not outcome.out

@@ -1,0 +1,58 @@
+"""The pieces of training whose faults would only show as a somewhat lower score."""
+
+import pytest
+import torch
+from brevitas.nn import QuantReLU
+
+from host.tools.train import layers, schedule
+from host.tools.train.views import FLIPS, Jitter, Views
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_the_quick_activation_is_brevitas_s(bits):
+    activation = layers.Activation(bits)
+    x = torch.linspace(-1.003, 5, 1000, requires_grad=True)
+    ours = activation(x)
+    assert torch.allclose(ours, QuantReLU.forward(activation, x))
+    assert len(ours.unique()) == 2**bits
+    ours.sum().backward()
+    assert torch.equal(x.grad.bool(), (x > 0) & (x < ours.max()))
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4])
+def test_weights_take_the_values_of_so_many_planes(bits):
+    torch.manual_seed(0)
+    weight = layers.UnitConv(32, 32, kernel=3, stride=1, bits=bits).quant_weight()
+    codes = (weight.value / weight.scale).round().unique()
+    assert codes.tolist() == list(range(1 - 2**bits, 2**bits, 2))
+
+
+def test_points_move_with_their_pictures():
+    torch.manual_seed(0)
+    count, height, width, row, column = 16, 48, 80, 20, 45
+    pictures = torch.zeros(count, 1, height, width)
+    pictures[..., row - 2 : row + 2, column - 2 : column + 2] = 1
+    views = Views.random(count, (height, width), Jitter(0.2, 0.1, 0.1, 20), list(FLIPS))
+
+    seen = views.of_maps(pictures, "bilinear").flatten(1)
+    centres = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1) + 0.5
+    found = seen @ centres / seen.sum(1, keepdim=True)
+    sides = torch.tensor([width, height])
+    point = torch.tensor([column, row]) / sides * 2 - 1
+    expected = (views.of_points(point.expand(count, 1, 2))[:, 0] + 1) / 2 * sides
+    assert (found - expected).abs().max() < 0.1
+
+
+@pytest.mark.parametrize(("step_seconds", "validating"), [(0.01, 0.5), (0.3, 3), (2, 20)])
+def test_the_clock_leaves_time_to_finish(step_seconds, validating, monkeypatch):
+    """Also where a validation takes longer than was thought."""
+    now, step, validations = 0.0, 0, 0
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
+    plan = schedule.ByClock(600, validating=validating / 1.5, scoring=5)
+    while plan.progress(step) < 1:
+        now, step = now + step_seconds, step + 1
+        if plan.validation_is_due(step):
+            now, validations = now + validating, validations + 1
+            plan.validated(validating)
+    assert 540 < now + validating + 5 < 600
+    assert 1 <= validations <= 10

@@ -1,0 +1,65 @@
+"""The scores that `xnorite train` must reach with its defaults. They need the machine's cores."""
+
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from filelock import FileLock
+from PIL import Image
+
+import host
+from sim_tests.command import COMMAND
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture
+def train(tmp_path, tmp_path_factory, sim):
+    def run(folder, minutes):
+        path = tmp_path / "model.onnx"
+        command = [*COMMAND, "train", folder, "-o", path, "--minutes", str(minutes)]
+        # One at a time, among all of pytest's workers.
+        with FileLock(tmp_path_factory.getbasetemp().parent / "training.lock"):
+            started = time.monotonic()
+            out = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+            seconds = time.monotonic() - started
+        print(out)
+        assert seconds < 60 * minutes
+
+        model = host.load(path)
+        result = sim.run(model, np.full(model.input_shape, 128, np.uint8))
+        assert result.cycles <= 250_000 and result.report["launches"] == 1
+        number, percent = re.search(r"device: ([\d.]+)(%?)", out.splitlines()[-1]).groups()
+        return float(number) / (100 if percent else 1)
+
+    return run
+
+
+def write_fashion(folder):
+    """400 pictures of each of the first four classes to train on, and their 4,000 test pictures."""
+    import fashion_mnist
+
+    for source, part, count in (("train", "train", 400), ("t10k", "val", 1000)):
+        pictures, classes = fashion_mnist.read(source)
+        for label, name in enumerate(("T-shirt", "Trouser", "Pullover", "Dress")):
+            (folder / part / name).mkdir(parents=True)
+            for number, pixels in enumerate(pictures[classes == label][:count]):
+                picture = Image.fromarray(pixels).resize((80, 72), Image.Resampling.BICUBIC)
+                picture.save(folder / part / name / f"{number}.jpg")
+    return folder
+
+
+def test_blood_cells_are_detected(train, shared):
+    assert train(shared / "datasets" / "bccd", minutes=15) >= 0.87
+
+
+def test_white_cells_are_segmented(train, shared):
+    assert train(shared / "datasets" / "wbc", minutes=10) >= 0.94
+
+
+def test_clothes_are_classified(train, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
+    assert train(write_fashion(tmp_path / "fashion"), minutes=3) >= 0.93
