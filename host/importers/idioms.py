@@ -25,6 +25,8 @@ _PROBE = np.concatenate(
 _GATE_IS_OPEN = 1e4
 _ROUNDING = 1e-6
 """The relative error that a few steps in float32 can make."""
+_TRAINING_NOISE = 3e-5
+"""The same for a weight as small as 0.004, to which terms as large as 1 have been added."""
 _LONGEST_IDIOM = 100
 """In nodes."""
 
@@ -56,6 +58,20 @@ def combine_constants(b: Builder, operator: str, left: Array, right: Array) -> A
             return kept
     b.sums[id(result)] = (result, operator, left, right)
     return result
+
+
+def without_training_noise(weights: Array) -> Array:
+    """Binary OHWI weights as they were before their training terms; others as they are.
+
+    An exporter that folds those terms itself leaves their rounding errors in the weights.
+    """
+    if not weights.size or np.ptp(np.abs(weights[0])) > _TRAINING_NOISE * np.abs(weights[0]).max():
+        return weights  # The first channel rules out most layers cheaply.
+    sizes = np.abs(weights).reshape(len(weights), -1)
+    least, greatest = sizes.min(axis=1), sizes.max(axis=1)
+    if (least == greatest).all() or not (greatest - least <= _TRAINING_NOISE * greatest).all():
+        return weights
+    return np.sign(weights) * np.median(sizes, axis=1).reshape(-1, 1, 1, 1)
 
 
 def _uncancelled(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from host.importers import limits, rearrange, shaping
+from host.importers import idioms, limits, rearrange, shaping
 from host.importers.builder import Builder, map_shape
 from host.importers.problems import Unsupported, require
 from host.importers.variable import Array, Value, Variable, constant, resized
@@ -78,6 +78,10 @@ def _bias(bias: Value | None, outputs: int) -> Array | None:
     return bias.astype(np.float32).ravel()
 
 
+def _stored(weights: Array) -> Array:
+    return idioms.without_training_noise(np.ascontiguousarray(weights, np.float32))
+
+
 def _absorb_pad(window: Window, pad: g.Pad) -> tuple[str, Window]:
     padding = tuple(own + more for own, more in zip(window.padding, pad.padding))
     return pad.inputs[0], replace(window, padding=padding)
@@ -120,7 +124,7 @@ def conv(
         g.Conv,
         [tensor],
         (*size, outputs),
-        weights=np.ascontiguousarray(weights, np.float32),
+        weights=_stored(weights),
         bias=_bias(bias, outputs),
         stride=window.stride,
         dilation=window.dilation,
@@ -148,7 +152,7 @@ def dense(b: Builder, x: Value, weights: Array, bias: Value | None = None) -> Va
     else:
         tensor, kernel = b.to_map(x, axis), weights.reshape(outputs, 1, 1, inputs)
     limits.check_count(x.size * outputs, limits.LAYER_OPERATIONS, "operations")
-    kernel, bias = np.ascontiguousarray(kernel, np.float32), _bias(bias, outputs)
+    kernel, bias = _stored(kernel), _bias(bias, outputs)
     tensor = b.add(g.Conv, [tensor], map_shape(shape, axis), weights=kernel, bias=bias, dense=True)
     return b.from_map(tensor, shape, axis)
 

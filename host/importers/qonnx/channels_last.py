@@ -25,15 +25,18 @@ def channels_last(handler: Handler, maps: int = 1) -> Handler:
 
 
 def _im2col(b: Builder, a: Attributes, x: Value) -> Value:
-    def pair(name: str, *default: list[int]) -> tuple[int, int]:
-        values = a.integers(name, *default)  # Older files give one number for both axes.
+    def pair(name: str, default: list[int]) -> tuple[int, int]:
+        values = a.integers(name, default)  # Older files give one number for both axes.
         require(len(values) in (1, 2), f"its {name} is {values}")
         return values[0], values[-1]
 
     pads = a.integers("pad_amount", [0])
     top, left, bottom, right = pads * 4 if len(pads) == 1 else pads
     window = layers.Window(
-        pair("kernel_size"), pair("stride"), pair("dilations", [1]), (top, bottom, left, right)
+        pair("kernel_size", []),
+        pair("stride", [1]),
+        pair("dilations", [1]),
+        (top, bottom, left, right),
     )
     return patches.extract(b, x, window, a.number("pad_value", 0))
 

@@ -10,6 +10,7 @@ import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper, shape_inference, version_converter
 
 from host.importers.problems import printable
+from host.importers.qonnx.channels_last import STREAMLINED
 from host.importers.qonnx.domains import CUSTOM
 from host.ir.evaluate import Array
 
@@ -30,6 +31,8 @@ def declare_shapes(model: ModelProto) -> None:
     """Records each tensor's shape, which exporters leave out and qonnx's executor needs."""
     plain = copy.deepcopy(model)
     for node in plain.graph.node:
+        if node.op_type in STREAMLINED or node.domain.endswith("channels_last"):
+            return  # ONNX cannot follow these, and the tools that write them record every shape.
         if node.op_type in CUSTOM:
             rewire(node, "Identity", 1)
         node.domain = ""

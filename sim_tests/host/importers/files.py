@@ -77,7 +77,7 @@ class Onnx:
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)
         y = helper.make_tensor_value_info(self.nodes[-1].output[-1], self.output_type, None)
         graph = helper.make_graph(self.nodes, "test", [x], [y], self.initializers)
-        versions = {**{node.domain: 1 for node in self.nodes}, "": self.opset}
+        versions = {node.domain: 1 for node in self.nodes if node.domain} | {"": self.opset}
         opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 

@@ -108,7 +108,13 @@ def damaged(seed, random):
     frozen = isinstance(model, Frozen)
     message = model.graph if frozen else model.proto()
     for _ in range(times):
-        damage_field(message, [*blueoil.HANDLERS] if frozen else [*domains.STANDARD], random)
+        damage_field(
+            message,
+            [*blueoil.HANDLERS]
+            if frozen
+            else [*domains.STANDARD, *domains.CUSTOM, *domains.MICROSOFT],
+            random,
+        )
     return model.bytes() if frozen else message.SerializeToString()
 
 

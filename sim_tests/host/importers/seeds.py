@@ -39,6 +39,32 @@ def qonnx():
     return m
 
 
+def onnx_runtime():
+    """With the other operators that are more than one step."""
+    m, grid, microsoft = (
+        Onnx((1, 2, 4, 4), opset=21),
+        (0.1, np.uint8(9)),
+        {"domain": "com.microsoft"},
+    )
+    weights = (np.ones((2, 2, 1, 1), np.int8), [0.1, 0.2], np.zeros(2, np.int8))
+    x = m.QuantizeLinear(m.Gather(normal(9), m.Cast("x", to=TensorProto.INT64)), *grid)
+    y = m.QLinearConv(x, *grid, *weights, *grid, np.ones(2, np.int32), strides=[1, 1])
+    x = m.QLinearConcat(
+        *grid, m.QLinearAdd(x, *grid, y, *grid, *grid, **microsoft), *grid, axis=1, **microsoft
+    )
+    x = m.Resize(x, "", [1.0, 1.0, 0.75, 1.5], mode="cubic", antialias=1)
+    x = m.DequantizeLinear(x, normal(1, 1, 3, 6), block_size=2)
+    x = m.Add(m.Sub(m.Sign(x), x), x)
+    x = m.GroupNormalization(m.LRN(m.Mul(x, m.Sigmoid(x)), size=3), *norm(2)[:2], num_groups=2)
+    x = m.ConvTranspose(x, normal(2, 1, 2, 2), group=2, dilations=[2, 1], output_shape=[4, 6])
+    x = m.Im2Col(m.ScatterND(x, [[0, 1]], normal(1, 4, 6)), kernel_size=[2, 2], stride=[1, 2])
+    codes, scale, zero = m.DynamicQuantizeLinear(m.XnorPopcountMatMul(x, normal(24, 8)), outputs=3)
+    x = m.Mul(m.MatMulInteger(m.Flatten(codes), np.ones((16, 16), np.int8), zero), scale)
+    sizes = {"K": 16, "N": 2, "bits": 4, "block_size": 16}
+    m.MatMulNBits(x, np.ones((2, 1, 8), np.uint8), normal(2), **sizes, **microsoft)
+    return m
+
+
 def blueoil():
     m = Frozen((1, 4, 4, 2))
     m.function("QTZ_linear_mid_tread_half", "Round")
@@ -81,4 +107,4 @@ def larq():
     return m
 
 
-SEEDS = {"qonnx": qonnx, "blueoil": blueoil, "larq": larq}
+SEEDS = {"qonnx": qonnx, "onnx_runtime": onnx_runtime, "blueoil": blueoil, "larq": larq}

@@ -194,8 +194,16 @@ def test_a_file_cut_short_is_refused(name, tmp_path):
         refusal(write(tmp_path, f"m{model.SUFFIX}", data[:length]))
 
 
-@pytest.mark.parametrize("name", SEEDS)
-@pytest.mark.parametrize("count", [500, pytest.param(20_000, marks=pytest.mark.long)])
+FUZZED = {"qonnx": 500, "blueoil": 500, "larq": 500, "onnx_runtime": 100}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        *FUZZED.items(),
+        *(pytest.param(n, 40 * c, marks=pytest.mark.long) for n, c in FUZZED.items()),
+    ],
+)
 def test_fuzz(name, count, tmp_path):
     loaded, refused = map(int, capped("fuzz", tmp_path, name, count).split())
     assert loaded + refused == count and min(loaded, refused) > count // 50

@@ -187,3 +187,12 @@ def test_training_terms_cancel(form, slope, quantiser, tmp_path):
     (conv,) = (node for node in graph.nodes if isinstance(node, g.Conv))
     expected = np.sign(weights) * np.float32(0.013)
     np.testing.assert_array_equal(conv.weights, expected.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(("noise", "on_the_host"), [(0, False), (1e-3, True)])
+def test_training_terms_that_the_exporter_has_folded(noise, on_the_host, tmp_path):
+    m, latent = Onnx((1, *SHAPE)), normal(3, 4, 3, 3).clip(-1, 1)
+    weights = np.sign(latent) * np.float32(0.013) - latent + latent
+    assert np.ptp(np.abs(weights)) > 1e-6 * 0.013
+    m.Conv(m.Sign("x"), weights * (1 + noise * normal(3, 4, 3, 3, seed=1)))
+    assert bool(host_macs(agrees(m, tmp_path))) == on_the_host
