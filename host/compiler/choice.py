@@ -52,7 +52,7 @@ def best_tiling(
     if (
         (best.residence is Residence.WHOLE and not job.streams)
         or job.uses_vector_unit  # It sets the pace, whatever the tiling.
-        or shortlist[0].commands > _MAX_COMMANDS / 2
+        or shortlist[0].commands > _MAX_COMMANDS / 5
         or (shortlist[0].commands > _MANY_COMMANDS and shortlist[0].cycles < _NEAR_BEST * least)
     ):
         return best

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,35 +14,53 @@ from hw import isa
 from hw.config import Config
 
 _LOOPS = 3
+_MAX_SLICES = 4
+"""Beyond this many, a list of all entries is quicker."""
 UNITS = (isa.Load, isa.Conv, isa.Store)
 """Those that commands wait for, in the order of their fields."""
 _CONVS = UNITS.index(isa.Conv)
 
 
-class Hazards:
-    """For each cell of a memory, the last command of each unit that wrote it and that read it."""
+class Access(NamedTuple):
+    hazards: Hazards
+    parts: list[slice] | list[NDArray[Any]]
+    """Of its entries."""
+    writes: bool
 
-    def __init__(self, cells: int) -> None:
-        self._cells = cells
-        self._written = np.zeros((len(UNITS), cells), np.int32)
+
+class Hazards:
+    """For each entry of a memory, the last command of each unit that wrote it and that used it."""
+
+    def __init__(self, entries: int) -> None:
+        self._entries = entries
+        self._written = np.zeros((len(UNITS), entries), np.int32)
         self._used = np.zeros_like(self._written)
 
-    def access(self, cells: NDArray[Any], writes: bool) -> Access:
-        return self, cells.ravel() % self._cells, writes
+    def spans(self, starts: Sequence[int], count: int, writes: bool) -> Access:
+        """So many entries from each start on. They wrap round at the end of the memory."""
+        if len(starts) > _MAX_SLICES:
+            entries = np.add.outer(starts, np.arange(count, dtype=np.int64)).ravel()
+            return Access(self, [entries % self._entries], writes)
+        parts = []
+        for start in starts:
+            start %= self._entries
+            parts.append(slice(start, start + count))
+            if start + count > self._entries:
+                parts.append(slice(start + count - self._entries))
+        return Access(self, parts, writes)
 
     def span(self, start: int, count: int, writes: bool) -> Access:
-        return self.access(np.arange(start, start + count, dtype=np.int64), writes)
+        return self.spans([start], count, writes)
 
-    def order(self, cells: NDArray[Any], writes: bool, unit: int, number: int) -> NDArray[Any]:
-        """Notes an access, and gives the commands of each unit that must come before it."""
-        before = (self._used if writes else self._written)[:, cells].max(axis=1, initial=0)
-        self._used[unit, cells] = number
-        if writes:
-            self._written[unit, cells] = number
+    def order(self, access: Access, unit: int, number: int) -> list[list[int]]:
+        """Notes an access. For each of its parts: the commands of each unit that must come first."""
+        earlier = self._used if access.writes else self._written
+        before = [earlier[:, part].max(axis=1, initial=0).tolist() for part in access.parts]
+        for part in access.parts:
+            self._used[unit, part] = number
+            if access.writes:
+                self._written[unit, part] = number
         return before
-
-
-Access = tuple[Hazards, NDArray[Any], bool]
 
 
 class CommandBuilder:
@@ -65,11 +84,12 @@ class CommandBuilder:
     def add(self, command: isa.Load | isa.Conv | isa.Store, accesses: Sequence[Access]) -> None:
         unit = UNITS.index(type(command))
         self.counts[unit] += 1
-        waits = np.zeros(len(UNITS), np.int32)
-        for hazards, cells, writes in accesses:
-            waits = np.maximum(waits, hazards.order(cells, writes, unit, self.counts[unit]))
+        needs = [[0] * len(UNITS)]
+        for access in accesses:
+            needs += access.hazards.order(access, unit, self.counts[unit])
+        waits = [max(counts) for counts in zip(*needs)]
         waits[unit] = 0
-        command.after_loads, command.after_convs, command.after_stores = waits.tolist()
+        command.after_loads, command.after_convs, command.after_stores = waits
         self.commands.append(command)
 
     def sequel(self) -> CommandBuilder:
@@ -179,7 +199,7 @@ def _simplify(
     while fitting < min(len(kept), _LOOPS) and kept[fitting].turns <= 1 << isa.LOOP_BITS:
         fitting += 1
     outer = kept[fitting:][::-1]
-    for turn in np.ndindex(*(loop.turns for loop in outer)):
+    for turn in product(*(range(loop.turns) for loop in outer)):
         yield (
             address + sum(i * loop.stride for i, loop in zip(turn, outer)),
             local + sum(i * loop.local_stride for i, loop in zip(turn, outer)),

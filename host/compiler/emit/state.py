@@ -39,7 +39,7 @@ class EmitState:
         return copy.deepcopy(twin, replaced)
 
     def features(self, starts: NDArray[Any], qwords: int, writes: bool) -> Access:
-        return self._features.access(starts[:, None] + np.arange(qwords, dtype=np.int64), writes)
+        return self._features.spans(starts.tolist(), qwords, writes)
 
     def lines(self, layout: TensorLayout, blocks: range, lines: range, writes: bool) -> Access:
         """An access to whole lines of a tensor, counted through all its images."""
@@ -52,8 +52,11 @@ class EmitState:
         height = self.samples * layout.height
         if layout not in self._maps:
             self._maps[layout] = Hazards(layout.blocks(self.config.num_pe) * height)
-        cells = starts[:, None] * height + np.array(lines, np.int64)
-        return self._maps[layout].access(cells, writes)
+        if lines.step == 1:
+            firsts, count = starts * height + lines.start, len(lines)
+        else:
+            firsts, count = np.add.outer(starts * height, np.array(lines, np.int64)).ravel(), 1
+        return self._maps[layout].spans(firsts.tolist(), count, writes)
 
     def store(
         self, layout: TensorLayout, blocks: range, box: Box, reads: list[Access], **fields: int

@@ -38,13 +38,8 @@ class Network:
         options: dict[str, Any] = {}
         if self.calibrated or path.parent.name == "workloads":
             with np.load(path.with_name(f"{self.name}.npz")) as stored:
-                if "meta" in stored:
-                    meta = json.loads(str(stored["meta"]))
-                    options = {"mean": meta["mean"], "std": meta["std"]}
-                    pictures = stored["pixels"]
-                else:
-                    options = {"mean": _LARQ_MEAN, "std": _LARQ_STD}
-                    pictures = stored["images"]
+                meta, pictures = json.loads(str(stored["meta"])), stored["pixels"]
+            options = {"mean": meta.get("mean", _LARQ_MEAN), "std": meta.get("std", _LARQ_STD)}
             options["calibration"] = pictures if self.calibrated else None
         model = loading.load(path, **options)
         return model, inputs.random_pixels(model, samples)
