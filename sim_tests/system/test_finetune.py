@@ -133,6 +133,20 @@ def test_qonnx_and_we_agree_on_the_result(shared, name, tmp_path, capsys):
     np.testing.assert_allclose(run(output, x[:1]), expected, atol=1e-3)
 
 
+def test_a_model_with_external_data_is_written_as_one_file(data):
+    onnx.save(
+        importers.read_onnx(demo.MODEL),
+        "split.onnx",
+        save_as_external_data=True,
+        location="weights",
+    )
+    assert finetune(data, model="split.onnx", epochs=1) == 0
+    Path("weights").unlink()
+    assert finetune(data, output="whole.onnx", epochs=1) == 0
+    pixels = np.load(data)["x"]
+    np.testing.assert_array_equal(run("new.onnx", pixels), run("whole.onnx", pixels))
+
+
 def test_a_seed_repeats_exactly(data):
     for output, seed in (("a.onnx", 5), ("b.onnx.gz", 5), ("c.onnx", 6)):
         assert finetune(data, "--seed", seed, output=output) == 0

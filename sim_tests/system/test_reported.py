@@ -69,9 +69,16 @@ def test_bi_real_nets_polynomial_leaves_only_its_sign(shared):
     assert sum(isinstance(node, g.Sign) for node in nodes) == 6
 
 
-def test_an_int8_input_of_scale_one_takes_the_pixels_themselves(shared):
+@pytest.mark.parametrize("other", ["numpy", pytest.param("sim", marks=pytest.mark.long)])
+def test_an_int8_input_of_scale_one_takes_the_pixels_themselves(other, shared, tmp_path):
     model, data = host.load(shared / "reported" / TINY_RESNET), shared / "qonnx/models/cnv_w1a2.npz"
     pixels, labels = np.load(data)["pixels"].transpose(0, 2, 3, 1), np.load(data)["labels"]
     assert (model.mean, model.std) == (0, 1)
     with host.open_device("numpy") as device:
-        assert (device.run(model, pixels).output.argmax(axis=1) == labels).sum() == 12
+        y = device.run(model, pixels).output
+    assert (y.argmax(axis=1) == labels).sum() == 12
+
+    assert main(["compile", str(shared / "reported" / TINY_RESNET), "-o", f"{tmp_path}/m.xnr"]) == 0
+    own = (pixels[:1].astype(int) - 128).astype(np.int8)
+    with host.open_device(other) as device:
+        np.testing.assert_array_equal(device.run(host.load(tmp_path / "m.xnr"), own).output, y[:1])
