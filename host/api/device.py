@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from host import advice
 from host.api import arrays, conv2d
 from host.api.arrays import Array, Arrays, Checked
 from host.api.model import LoadedModel, Model, Part
@@ -179,14 +180,14 @@ class _Tally:
     device: str
     samples: int = 0
     cycles: int = 0
-    batches: list[tuple[Plan, int, Logs]] = field(default_factory=list)
+    batches: list[tuple[Network, Plan, int, Logs]] = field(default_factory=list)
 
     def add(self, done: Done) -> None:
         samples = len(done.task.inputs[0])
         self.samples += samples
         for _, log in done.logs:
             self.cycles += log[-1][Counter.CYCLES]
-        self.batches.append((done.task.plan, samples, done.logs))
+        self.batches.append((done.task.network, done.task.plan, samples, done.logs))
 
     def result(self, names: Sequence[str], outputs: list[Array]) -> Result:
         report: Any = self.report
@@ -195,13 +196,16 @@ class _Tally:
     def report(self) -> dict[str, Any]:
         return functools.reduce(add_reports, (self._report(*batch) for batch in self.batches))
 
-    def _report(self, plan: Plan, samples: int, logs: Logs) -> dict[str, Any]:
+    def _report(self, network: Network, plan: Plan, samples: int, logs: Logs) -> dict[str, Any]:
         try:
             memory_bytes = plan.memory_bytes
+            # With no logs, nothing has been compiled for this batch, and nothing need be.
+            executable = plan.executable(samples if logs else 1)
+            rows = advice.remembered_rows(network, plan, executable, samples)
         except XnoriteError:  # The numpy device also runs what is too large to compile.
-            memory_bytes = None
+            memory_bytes, rows = None, plan.rows
         report = Report(
-            plan.rows,
+            rows,
             device=self.device,
             config=plan.config,
             samples=samples,

@@ -1,4 +1,4 @@
-"""Say where each layer will run, and why, and predict the cycles. It does not simulate."""
+"""Predict where each layer will run, its cycles, and what would help. It does not simulate."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import argparse
 
 from host import files
 from host.cli import options, reports, terminal
+
+_OWN_INPUT = "the model's own input (any array but uint8)"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,20 +22,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import compiler
+    from host.tools import check
+    from host.tools.suggestions import suggestions
 
     files.check_outputs([args.report], [args.model])
     model = options.load_model(args)
-    network = model.network(pixels=not args.own_input)
-    report = compiler.predict(network, model.config, args.samples or 1)
+    findings = check.examine(model, pixels=not args.own_input, samples=args.samples or 1)
+    report = findings.report
     terminal.say("", *reports.layer_table(report, "predicted cycles"), "")
-    if reasons := reports.host_reasons(report):
-        terminal.say(*reasons, "")
+    for lines in (reports.host_reasons(report), reports.advice(suggestions(findings))):
+        if lines:
+            terminal.say(*lines, "")
+
+    terminal.say(f"This plan is for {_OWN_INPUT if args.own_input else 'pixels (uint8)'}.")
+    terminal.say(reports.host_share(report))
+    if not args.own_input and check.multiplies_pixels(model.network()):
+        macs = check.own_input_host_macs(model)
+        if macs != check.host_macs(report):
+            share = "may do the first layer" if macs is None else f"does {macs:,} of them"
+            terminal.say(f"On {_OWN_INPUT}, the host {share}; --own-input plans for that.")
     terminal.say(
-        reports.host_share(report),
-        reports.memory(report),
-        f"Predicted for {reports.timing(report)}",
-        reports.ARM_CAVEAT,
+        reports.memory(report), f"Predicted for {reports.timing(report)}", reports.ARM_CAVEAT
     )
     if args.report:
         files.write_json(args.report, report)

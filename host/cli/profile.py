@@ -62,8 +62,8 @@ def execute(args: argparse.Namespace) -> int:
         f"{reports.ARM_CAVEAT} {reports.host_share(found.report)}",
     ]
     terminal.say("", *terminal.table(*found.table()), "", *summary)
-    if advice := found.advice():
-        terminal.say("", "What would help:", *(f"- {line}" for line in advice))
+    if advice := reports.advice(found.advice):
+        terminal.say("", *advice)
     if args.report:
         files.write_json(args.report, found.report)
     if args.html:

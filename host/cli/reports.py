@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from host.cli import terminal
 from hw.board import DMA_BUFFER_BYTES
+
+if TYPE_CHECKING:
+    from host.tools.suggestions import Suggestion
 
 Report = dict[str, Any]
 
@@ -35,16 +39,20 @@ def host_share(report: Report) -> str:
 
 
 def host_reasons(report: Report) -> list[str]:
-    """Why each layer is on the host, and what would move it."""
-    names: dict[tuple[str, str], list[str]] = defaultdict(list)
+    """Why those layers are on the host that no change would move."""
+    names: dict[str, list[str]] = defaultdict(list)
     for layer in report["layers"]:
-        if layer["where"] == "host":
-            names[layer["why"], layer["fix"]].append(layer["name"])
+        if layer["where"] == "host" and not layer["fix"]:
+            names[layer["why"]].append(layer["name"])
+    lines = [f"- {', '.join(layers)}: {why}." for why, layers in names.items()]
+    return ["On the host:", *lines] if lines else []
+
+
+def advice(suggestions: Iterable[Suggestion]) -> list[str]:
     lines = []
-    for (why, fix), layers in names.items():
-        lines += [f"On the host: {', '.join(layers)}", f"  Why: {why}"]
-        lines += [f"  To move {'it' if len(layers) == 1 else 'them'}: {fix}"] if fix else []
-    return lines
+    for change, causes in suggestions:
+        lines += [f"- {change}", *(f"    {cause}" for cause in causes)]
+    return ["What would help, each change taken alone:", *lines] if lines else []
 
 
 def memory(report: Report) -> str:

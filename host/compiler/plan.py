@@ -71,11 +71,14 @@ def _compile(outline: Executable, stages: list[Stage], samples: int) -> Executab
 
 def predict(network: net.Network, config: Config = SHIPPED, samples: int = 1) -> dict[str, Any]:
     """The report that a run would give, with the cost model's cycles."""
-    plan = Plan(network, config)
+    return prediction(Plan(network, config), samples)
+
+
+def prediction(plan: Plan, samples: int) -> dict[str, Any]:
     report = Report(
         plan.rows,
         device="predicted",
-        config=config,
+        config=plan.config,
         samples=samples,
         memory_bytes=plan.memory_bytes,
     )

@@ -13,6 +13,7 @@ from host.ir import network as net
 from host.lowering.analysis import GraphAnalysis
 from host.lowering.values import Addition, HostFallback, Value
 from host.target.limits import why_unsupported
+from host.target.report import CALIBRATE
 
 FLOAT32_WHOLE = 1 << 24
 """Up to here float32 holds every whole number."""
@@ -94,7 +95,7 @@ class Builder:
             return self._add(op, output, ranges)
         if isinstance(op, (net.Conv, net.Pool)) or output.narrow:
             raise HostFallback(why, "keep the layer within that limit")
-        raise HostFallback(why, "quantise its inputs, or use multiples of 32 channels")
+        raise HostFallback(why, CALIBRATE)
 
     def host(
         self,

@@ -14,6 +14,7 @@ from host.lowering.builder import Builder
 from host.lowering.grids import QuantisedWeights
 from host.lowering.precision import Imprecise
 from host.lowering.values import Array, HostFallback, Value
+from host.target.report import CALIBRATE
 from hw import isa
 
 _DDR_BYTES = isa.QWORD_BYTES << isa.ADDRESS_BITS
@@ -21,27 +22,27 @@ _FIXED_POINT_SPAN = 1 << 22
 _MAX_LOOSENESS = 1 << 13
 _LOOSE = HostFallback(
     "after several layers with no quantiser, the host restores the precision of fixed point",
-    "quantise the activations",
+    CALIBRATE,
 )
 
 
 def lower(b: Builder, node: g.Conv, value: Value) -> Value:
     weights = b.analysis.grids[node]
     if weights is None:
-        raise HostFallback("its weights are float", "quantise the weights to 8 bits or fewer")
+        raise HostFallback("its weights are float", CALIBRATE)
     if node.inputs[0] in b.analysis.raw and not forms.is_quantised(b, value):
-        pixels = "" if b.analysis.pixels else "give the input as pixels (uint8), or "
-        raise HostFallback("its input is float", f"{pixels}put a quantiser in front of it")
+        why = "its input is float" + ("" if b.analysis.pixels else ", and not pixels (uint8)")
+        raise HostFallback(why, CALIBRATE)
     value = forms.linear(b, value)
     if node.groups > 1 and not b.narrow(value) and node.output not in b.analysis.wanted:
         raise HostFallback(
             "it is a grouped layer on float values, and the host takes its result",
-            "put a quantiser in front of it",
+            CALIBRATE,
         )
     if not b.narrow(value) and _working_bytes(b, node) > _DDR_BYTES:
         raise HostFallback(
             "its input has more than 8 bits, and at that size its maps would not fit in DDR",
-            "put a quantiser in front of it",
+            CALIBRATE,
         )
 
     if _too_loose(b, node, value):

@@ -16,6 +16,7 @@ from host.lowering import fixed, precision, steps, thresholds, ties
 from host.lowering.builder import FLOAT32_WHOLE, Builder, same_ranges
 from host.lowering.steps import Steps
 from host.lowering.values import HostFallback, Value
+from host.target.report import CALIBRATE
 
 _CONVERSION = HostFallback("it turns integers into floats for the host; it costs no MACs")
 _AFTER_HOST = HostFallback("it follows a layer on the host")
@@ -158,7 +159,7 @@ def _piecewise(b: Builder, value: Value) -> Value:
             value = fixed.leak(b, value, slope, like)
         else:
             function = steps.name_of(step)
-            fix = "put a quantiser straight after it" if steps.turns(step) is not None else ""
+            fix = CALIBRATE if steps.turns(step) is not None else ""
             raise HostFallback(f"the accelerator has no {function} in fixed point", fix)
     return value
 

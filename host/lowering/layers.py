@@ -10,6 +10,7 @@ from host.ir import network as net
 from host.lowering import conv, fixed, forms, moves, pool
 from host.lowering.builder import Builder
 from host.lowering.values import Addition, HostFallback, Value
+from host.target.report import CALIBRATE
 
 
 def lower_node(b: Builder, node: g.Node, inputs: list[Value]) -> Value:
@@ -31,7 +32,7 @@ def _check_worth_sending(b: Builder, node: g.Node, inputs: list[Value]) -> None:
     if node.output not in b.analysis.wanted:
         raise HostFallback("its input is on the host, and no quantised layer takes its result")
     if not all(forms.is_quantised(b, value) for value in inputs):
-        raise HostFallback("its input is float, and on the host", "quantise the layer before it")
+        raise HostFallback("its input is float, and on the host", CALIBRATE)
 
 
 def _elementwise(b: Builder, node: g.Elementwise, value: Value) -> Value:

@@ -11,6 +11,8 @@ from hw.config import Config
 from hw.registers import Counter
 
 COUNTER_NAMES = [counter.name.lower() for counter in Counter]
+CALIBRATE = "use --calibrate"
+"""The fix of every layer that rounding would help."""
 
 Log = Sequence[Sequence[int]]
 """Every counter of the accelerator, at the end of each layer of a launch."""
@@ -26,11 +28,19 @@ class Row:
     macs: int
     why: str = ""
     fix: str = ""
+    saving: int = 0
+    """The cycles that `fix` would take off a layer of the accelerator, for each sample."""
+    planned: bool = False
+    """Whether `saving` comes from a plan of the changed model, and is not an estimate."""
 
     def as_dict(self) -> dict[str, Any]:
-        row = {"name": self.name, "op": self.op, "where": self.where, "macs": self.macs}
-        explained = self.why or self.where == "host"
-        return {**row, "cycles": 0, **({"why": self.why, "fix": self.fix} if explained else {})}
+        row: dict[str, Any] = {"name": self.name, "op": self.op, "where": self.where}
+        row.update(macs=self.macs, cycles=0)
+        if self.why or self.where == "host":
+            row.update(why=self.why, fix=self.fix)
+        if self.why and self.where != "host":
+            row.update(saving=self.saving, saving_is="planned" if self.planned else "estimated")
+        return row
 
 
 def rows_of(network: net.Network) -> tuple[Row, ...]:

@@ -57,7 +57,7 @@ def test_a_float_input_leaves_the_first_layer_on_the_host(agree):
     second = s.binary_conv(s.bipolar(first), 4, 4, 1, 1)
     outcome = agree.with_qonnx(s, normal(*s.shape))
     assert (outcome.row(first)["where"], outcome.row(second)["where"]) == ("host", "accelerator")
-    assert "pixels" in outcome.row(first)["fix"]
+    assert "pixels" in outcome.row(first)["why"]
 
 
 def test_float_weights_run_on_the_host(agree):

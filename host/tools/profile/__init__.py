@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from host import compiler
+from host.api import arrays
 from host.api.accelerator import Accelerator
 from host.api.device import Progress
 from host.api.model import LoadedModel
@@ -13,7 +13,9 @@ from host.errors import XnoriteError
 from host.runtime.sim import Ddr, SimPort
 from host.target.executable import Program
 from host.target.report import COUNTER_NAMES, Log
+from host.tools import check
 from host.tools.profile.analysis import Band, Counters, Profile
+from host.tools.suggestions import suggestions
 from hw.registers import Counter
 
 _TIMELINE_STEPS = 400
@@ -46,10 +48,10 @@ def measure(
     waveforms: tuple[Path, int, int] | None = None,
 ) -> Profile:
     """Runs `x` on the simulator. `waveforms` is a VCD file with its first and its last cycle."""
-    parts = model.prepare(x)
-    network, samples = parts[0].network, sum(len(part.inputs[0]) for part in parts)
-    config = model.config
-    predicted = compiler.predict(network, config, samples)["cycles"]
+    checked = arrays.checked(model.signature, x)
+    config, samples = model.config, len(checked[0][0])
+    findings = check.examine(model, pixels=any(checked[1]), samples=samples)
+    predicted = findings.report["cycles"]
     if not predicted:
         raise XnoriteError("no layer of this model runs on the accelerator; `check` says why")
     port = SimPort(config, Ddr(megabytes_per_second))
@@ -61,4 +63,5 @@ def measure(
             port.record(*waveforms)
         report = device.run(model, x, progress).report
     bandwidth = megabytes_per_second / config.clock_mhz
-    return Profile(network, config, bandwidth, report, recorder.timeline, recorder.bands)
+    advice = suggestions(findings)
+    return Profile(config, bandwidth, report, recorder.timeline, recorder.bands, advice)

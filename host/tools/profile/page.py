@@ -38,7 +38,10 @@ def render(profile: Profile, title: str, summary: Iterable[str]) -> str:
         return "".join(f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in zip(kinds, texts))
 
     body = "\n".join(f"<tr>{cells('td', [n, *row])}</tr>" for n, row in zip(numbers, rows))
-    advice = "\n".join(f"<li>{escape(line)}</li>" for line in profile.advice())
+    advice = "\n".join(
+        f"<li><b>{escape(change)}</b><br>{'<br>'.join(map(escape, causes))}</li>"
+        for change, causes in profile.advice
+    )
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>

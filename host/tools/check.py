@@ -1,0 +1,157 @@
+"""Predicts a model's run, and tries out the advice that a machine can follow by itself.
+
+A trial plans the changed model in full, which takes as long as planning the model did. So only
+models of a moderate size get one, and the others keep the estimates of `host.advice`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from host import advice, compiler
+from host.api import arrays, loading
+from host.api.calibrated import CalibratedModel
+from host.api.model import LoadedModel, SourceModel
+from host.errors import XnoriteError
+from host.ir import graph as g
+from host.ir import network as net
+from host.target.executable import MAX_WINDOW_BYTES, Executable
+from host.target.report import Row
+
+Report = dict[str, Any]
+
+_MAX_TRIAL_VALUES = 1 << 22
+"""Of any one map."""
+_MAX_TRIAL_MACS = 5 * 10**9
+_MAX_BATCH_TRIAL_COMMANDS = 150
+
+
+class Findings(NamedTuple):
+    report: Report
+    trials: dict[str, Report]
+    """For each fix that was planned in full, the report of the changed model."""
+
+
+def examine(model: LoadedModel, pixels: bool = True, samples: int = 1) -> Findings:
+    network = model.network(pixels)
+    plan = compiler.Plan(network, model.config)
+    report = compiler.prediction(plan, samples)
+    executable = plan.executable(plan.batch(samples, MAX_WINDOW_BYTES))
+    exact = advice.explained_rows(network, plan, executable, may_calibrate=False)
+    rows = exact
+    if not isinstance(model, CalibratedModel):
+        rows = advice.explained_rows(network, plan, executable)
+
+    trials = {}
+    for fix in dict.fromkeys(row.fix for row in rows):
+        if trial := _trial(fix, model, pixels, executable, samples):
+            trials[fix] = trial
+    if advice.CALIBRATE in trials and not _is_better(trials[advice.CALIBRATE], report):
+        del trials[advice.CALIBRATE]
+        rows = [replace(row, fix="") if row.fix == advice.CALIBRATE else row for row in exact]
+
+    layers = []
+    for layer, row, otherwise in zip(report["layers"], rows, exact):
+        if row.fix in trials:
+            row = _after_trial(row, otherwise, layer["cycles"] / samples, trials[row.fix])
+        layers.append({**row.as_dict(), "cycles": layer["cycles"]})
+    return Findings({**report, "layers": layers}, trials)
+
+
+def _trial(
+    fix: str, model: LoadedModel, pixels: bool, executable: Executable, samples: int
+) -> Report | None:
+    """The report of the model with that fix, unless a person must make it or it takes long."""
+    commands = sum(program.list_length for program in executable.programs)
+    try:
+        if fix == advice.BATCH and commands <= _MAX_BATCH_TRIAL_COMMANDS:
+            return compiler.predict(model.network(pixels), model.config, advice.GOOD_BATCH)
+        change = {advice.CALIBRATE: _calibrated, advice.NEAREST: _with_nearest}.get(fix)
+        if change and _is_moderate(model):
+            return compiler.predict(change(model).network(pixels), model.config, samples)
+    except XnoriteError:
+        pass  # The estimate stands. Following the advice gives the whole message.
+    return None
+
+
+def _is_better(trial: Report, report: Report) -> bool:
+    """A MAC on the host outweighs any cycles."""
+    return (host_macs(trial), trial["launches"], trial["cycles"]) < (
+        host_macs(report),
+        report["launches"],
+        report["cycles"],
+    )
+
+
+def host_macs(report: Report) -> int:
+    return sum(layer["macs"] for layer in report["layers"] if layer["where"] == "host")
+
+
+def own_input_host_macs(model: LoadedModel) -> int | None:
+    """What the host does of a sample that is not pixels. None if that takes long to find out."""
+    if isinstance(model, SourceModel) and not _is_moderate(model):
+        return None
+    return sum(op.macs for op in model.network(pixels=False).ops if isinstance(op, net.HostOp))
+
+
+def multiplies_pixels(network: net.Network) -> bool:
+    """Whether the accelerator takes pixels with no quantiser, as it cannot take floats."""
+    raw = set(network.inputs)
+    for op in network.ops:
+        if raw.intersection(op.inputs) and not isinstance(op, net.HostOp):
+            return True
+        if raw.intersection(op.inputs) and op.kind == "layout":
+            raw.add(op.output)
+    return False
+
+
+def _after_trial(row: Row, otherwise: Row, cycles: float, trial: Report) -> Row:
+    """`otherwise` has the best fix that is not calibration. `cycles` are for one sample."""
+    after = {(layer["name"], layer["where"]): layer for layer in trial["layers"]}
+    same = after.get((row.name, row.where))
+    if row.where == "host":
+        stays = same is not None and same["op"] == row.op and row.fix == advice.CALIBRATE
+        return replace(row, fix=same["fix"]) if same and stays else row
+    saving = round(cycles - (same["cycles"] / trial["samples"] if same else 0))
+    if saving <= 0 and row.fix == advice.CALIBRATE:
+        return otherwise
+    return replace(row, saving=max(saving, 0), planned=True)
+
+
+def _is_moderate(model: LoadedModel) -> bool:
+    if not isinstance(model, (SourceModel, CalibratedModel)):
+        return False
+    graph = model.graph
+    small = max(map(math.prod, graph.shapes.values())) <= _MAX_TRIAL_VALUES
+    return small and sum(map(graph.macs, graph.nodes)) <= _MAX_TRIAL_MACS
+
+
+def _calibrated(model: LoadedModel) -> LoadedModel:
+    """On one picture of noise. Ranges change the numbers in a plan, and hardly its cycles."""
+    random, signature = np.random.default_rng(0), model.signature
+    noise = [random.integers(0, 256, (1, *spec.shape), np.uint8) for spec in signature.inputs]
+    return loading.calibrated(model, lambda: [arrays.by_name(signature, noise)])
+
+
+def _with_nearest(model: LoadedModel) -> LoadedModel:
+    assert isinstance(model, (SourceModel, CalibratedModel))
+    graph, nodes = model.graph, []
+    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    for node in graph.nodes:
+        if isinstance(node, g.Resample) and _enlargement(graph, node.inputs, node):
+            inputs, last = node.inputs, nodes[-1]
+            # The two axes of one layer are two nodes, and one upsampling.
+            if isinstance(last, g.Upsample) and (last.output,) == inputs:
+                inputs = nodes.pop().inputs if readers[last.output] == 1 else inputs
+            node = g.Upsample(node.name, inputs, node.output, _enlargement(graph, inputs, node))
+        nodes.append(node)
+    return model.with_graph(replace(graph, nodes=tuple(nodes)))
+
+
+def _enlargement(graph: g.Graph, inputs: tuple[str, ...], node: g.Node) -> Any:
+    return advice.enlargement(graph.shapes[inputs[0]], graph.shapes[node.output])
