@@ -93,4 +93,4 @@ def _could_be_nearest(op: net.Op, network: net.Network) -> bool:
 
 def _is_slow(layer: Layer, macs: int) -> bool:
     at_peak = macs / layer.config.macs_per_cycle
-    return layer.cycles >= max(SLOW * at_peak, at_peak + _LEAST_LOSS)
+    return layer.cycles >= max(SLOW * at_peak, at_peak + _LEAST_LOSS) or layer.reads_again

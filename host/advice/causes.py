@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 
-from host.advice.layer import Layer
+from host.advice.layer import MOSTLY_FULL, Layer
 from host.compiler.jobs import Arithmetic, ArrayJob, MaxPool, Repeat, VectorJob
 from host.ir import network as net
 from host.target.layout import Form
 from hw import isa
 
 _MOSTLY_WAITING = 2
-_MOSTLY_IDLE = 0.7
 _NEARLY = 0.85
 _LIMITS = {
     "packer": "it has few MACs for each pixel, so the picture packer sets the pace",
@@ -35,7 +34,7 @@ def why(layer: Layer) -> str:
     work, factors = layer.main.work, "; ".join(_array(layer))
     if limit == "array" or (factors and work.array > max(_NEARLY * work.cycles, work.weights)):
         return factors or "its map is too small to keep the array's pipeline full"
-    if limit in ("weights", "inputs") and layer.reads_again:
+    if layer.reads_again:
         return "its input and its weights outgrow their buffers, so DDR gives one of them again"
     return _other_limit(layer, limit)
 
@@ -114,7 +113,7 @@ def _array(layer: Layer) -> list[str]:
         found.append(f"its weights have {layer.planes} bit planes, which take a step each")
     if layer.gain_steps > 1:
         found.append("it reads a concat of branches whose unequal scales take extra steps")
-    if layer.planes and layer.lanes_in_use < _MOSTLY_IDLE:
+    if layer.planes and layer.lanes_in_use < MOSTLY_FULL:
         found.append(
             f"its channels fill {layer.lanes_in_use:.0%} of the array's "
             f"{config.num_pe} x {config.num_pe} lanes"

@@ -167,8 +167,12 @@ def _channels(layer: Layer) -> Iterator[Change]:
             saving = _saving(layer, lambda work, factors=factors: work.times(**factors))
             yield Change(f"give it {blocks * lanes} {side} channels, to fill whole blocks", saving)
     if layer.reads_again and not (outputs % (_GROUPS * lanes) or inputs % (_GROUPS * lanes)):
-        factors = dict.fromkeys(("array", "weights", "inputs"), 1 / _GROUPS)
-        saving = _saving(layer, lambda work: work.times(**factors))
+
+        def grouped(work: Work) -> Work:
+            smaller = work.times(array=1 / _GROUPS, weights=1 / _GROUPS)
+            return replace(smaller, inputs=min(work.inputs, layer.input_cycles))
+
+        saving = _saving(layer, grouped)
         yield Change(f"split it into {_GROUPS} groups", saving)
 
 

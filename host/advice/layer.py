@@ -19,10 +19,12 @@ from host.ir import network as net
 from host.numerics.signed_digits import signed_digits
 from host.target import timing
 from host.target.executable import Executable
-from host.target.layout import Form, ceil_div
+from host.target.layout import ceil_div
 from hw import isa
 from hw.config import Config
 
+MOSTLY_FULL = 0.7
+"""Of the lanes."""
 _TWICE = 1.5
 """Tiles overlap and bursts have gaps, so less traffic than this is a single reading."""
 
@@ -155,17 +157,25 @@ class Layer:
         return self.conv.weights.size * self.job.parts / (products * self.config.num_pe**2)
 
     @property
-    def reads_again(self) -> bool:
-        """Whether its weights or its input cross DDR several times."""
-        assert self.conv and self.multiplying
-        if self.job.sources[0].form is Form.PICTURE:
-            return False
+    def input_cycles(self) -> float:
+        """For DDR to give its input once."""
         qwords = sum(source.sample_qwords(self.config.num_pe) for source in self.job.sources)
-        qwords += self.conv.weights.size * self.planes / (8 * isa.QWORD_BYTES) / self.samples
-        once = qwords * isa.QWORD_BYTES / isa.BEAT_BYTES * timing.BEAT
+        return timing.burst(qwords * isa.QWORD_BYTES / isa.BEAT_BYTES)
+
+    @property
+    def reads_again(self) -> bool:
+        """Whether DDR sets its pace, by giving its weights or its input several times."""
+        if self.conv is None or self.multiplying is None or self.lanes_in_use < MOSTLY_FULL:
+            return False
+        weight_beats = self.conv.weights.size * self.planes / (8 * isa.BEAT_BYTES)
+        once = {"inputs": self.input_cycles, "weights": timing.burst(weight_beats) / self.samples}
         done = self.multiplying.work
-        is_large = qwords * self.samples > self.config.feature_words
-        return is_large and self.lanes_in_use > 0.7 and done.weights + done.inputs > _TWICE * once
+        buffer = timing.burst(self.config.feature_words * isa.QWORD_BYTES / isa.BEAT_BYTES)
+        if done.limit not in once or self.input_cycles * self.samples <= buffer:
+            return False
+        return done.inputs > _TWICE * once["inputs"] or (
+            done.limit == "weights" and done.weights > _TWICE * once["weights"]
+        )
 
     def batched(self, samples: int) -> Layer:
         """An estimate of the same layer in a larger launch."""

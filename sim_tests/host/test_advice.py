@@ -170,7 +170,6 @@ def test_an_estimate_is_near_what_the_change_saves(tmp_path, build, why, fix):
     row = before[nets[0].watched]
     assert why in row["why"] and fix in row["fix"] and row["saving_is"] == "estimated"
     saved = row["cycles"] - after[nets[1].watched]["cycles"]
-    print(build.__name__, row["cycles"], row["saving"], saved)
     assert row["saving"] == pytest.approx(saved, rel=0.25)
 
 
