@@ -25,7 +25,7 @@ def why(layer: Layer) -> str:
     limit = layer.main.work.limit
     if repeated := _repeated(layer):
         return repeated
-    if layer.main.is_wide:
+    if layer.main.is_wide and not (layer.multiplying and limit in ("array", "weights", "packer")):
         return _vector_unit(layer)
     if layer.multiplying is None:
         return _own_pass(layer) + (f", and {_LIMITS[limit]}" if limit == "residuals" else "")

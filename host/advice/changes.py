@@ -85,7 +85,7 @@ def _is_read_on_chip(layer: Layer) -> bool:
 
 
 def _batch(layer: Layer) -> Iterator[Change]:
-    if layer.samples < GOOD_BATCH / 2:
+    if layer.samples < GOOD_BATCH / 2 and not layer.reads_again:
         yield Change(BATCH, layer.cycles - layer.batched(GOOD_BATCH).cycles)
 
 
@@ -126,7 +126,9 @@ def _activation_bits(layer: Layer) -> Iterator[Change]:
         size, config = 1 / results.digits, layer.config
         gaps = [timing.group_gap(cycles, config) for cycles in (1, layer.job.part_cycles)]
         pace = gaps[0] / gaps[1]
-        saving = _saving(layer, lambda work: work.times(post_processor=pace, results=size))
+        # Three thresholds need no search, but an add of 32-bit values stays in the vector unit.
+        factors = {"post_processor": pace, "results": size, "vector": bool(layer.job.operands)}
+        saving = _saving(layer, lambda work: work.times(**factors))
         yield Change("train with a 2-bit quantiser on its output", saving)
 
 
@@ -181,7 +183,12 @@ def _smaller(layer: Layer) -> Change:
     output = layer.main.job.output
     options = [Change("give it fewer inputs", 0)]
     if min(output.shape[:2]) > 1 or not layer.convs:
-        saving = _saving(layer, lambda work: replace(work.all_times(1 / 4), weights=work.weights))
+        spills = _values(layer) / 4 > layer.config.stream_pixels
+
+        def quartered(work: Work) -> Work:
+            return replace(work.all_times(1 / 4), weights=work.weights).times(residuals=spills)
+
+        saving = _saving(layer, quartered)
         options.append(Change("halve the height and width of the model's input", saving))
     if output.blocks(layer.config.num_pe) > 1:
         saving = _saving(layer, lambda work: replace(work.all_times(1 / 2), inputs=work.inputs))

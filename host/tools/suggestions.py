@@ -54,6 +54,8 @@ def _share(report: Report, saving: int) -> str:
 def _planned(report: Report, trial: Report, saving: int) -> str:
     if saving > 0:
         text = f"planned that way, it saves {saving:,} cycles a sample ({_share(report, saving)})"
+    elif saving == 0:
+        text = "planned that way, the accelerator's cycles stay the same"
     else:
         text = f"planned that way, the accelerator takes {-saving:,} more cycles a sample"
     if host_macs(trial) != host_macs(report):

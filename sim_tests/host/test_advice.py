@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import host
-from host import compiler, demo
+from host import advice, compiler, demo
 from host.api import loading
 from host.tools import check
 from hw.config import SHIPPED
@@ -140,6 +140,16 @@ def deep(followed):
     return net
 
 
+def large_residual(followed):
+    side = 32 if followed else 64
+    net = Net(1, 32, side, side)
+    x = net.layer(net.codes("x"), 32, 32, 1, bits=None)
+    for _ in range(2):
+        x = net.node("Add", x, net.binary_conv(net.bipolar(x), 32, 32, 3, 3, pads=[1] * 4))
+    net.layer(net.bipolar(x), 32, 32)
+    return net
+
+
 def rows(report):
     return {layer["name"]: layer for layer in report["layers"]}
 
@@ -171,6 +181,18 @@ def test_an_estimate_is_near_what_the_change_saves(tmp_path, build, why, fix):
     assert why in row["why"] and fix in row["fix"] and row["saving_is"] == "estimated"
     saved = row["cycles"] - after[nets[1].watched]["cycles"]
     assert row["saving"] == pytest.approx(saved, rel=0.25)
+
+
+def test_residual_maps_that_spill_are_named(tmp_path):
+    def report(side, followed):
+        path = large_residual(followed).save(tmp_path / "m.onnx")
+        return check.examine(host.load(path, calibration=noise(32, side, side))).report
+
+    large, small = report(64, False), report(32, True)
+    spilling = [row for row in large["layers"] if "stream buffer" in row.get("why", "")]
+    assert spilling and "stream buffer" not in str(small)
+    saved = sum(row["cycles"] - rows(small)[row["name"]]["cycles"] for row in spilling)
+    assert sum(row["saving"] for row in spilling) == pytest.approx(saved, rel=0.25)
 
 
 def noise(*shape):
@@ -229,6 +251,27 @@ def test_calibrating_saves_what_was_planned(tmp_path, build, scaling, why):
             pytest.approx(saved, rel=0.25),
             "estimated",
         )
+
+
+@pytest.mark.parametrize(
+    ("change", "fix"),
+    [
+        (lambda net, bits: net.watch(net.layer("x", 3, 32, bits=bits and 4), 32, 32), "its input"),
+        (lambda net, bits: net.watch("x", 3, 32, weights=4, bits=2 if bits else 8), "its output"),
+    ],
+)
+def test_a_quantiser_is_advised_where_calibration_is_not_to_be_had(tmp_path, change, fix):
+    def explained(followed):
+        change(net := Net(1, 3, 32, 32), followed or None)
+        network = host.load(net.save(tmp_path / "m.onnx")).network()
+        plan = compiler.Plan(network, SHIPPED)
+        found = advice.explained_rows(network, plan, plan.executable(1), may_calibrate=False)
+        cycles = rows(compiler.prediction(plan, 1))[net.watched]["cycles"]
+        return next(row for row in found if (row.name, row.op) == (net.watched, "conv")), cycles
+
+    (row, before), (_, after) = explained(False), explained(True)
+    assert f"quantiser on {fix}" in row.fix
+    assert row.saving == pytest.approx(before - after, rel=0.25)
 
 
 def test_nearest_upsampling_saves_what_was_planned(tmp_path):
