@@ -32,9 +32,10 @@ _LAYOUT = HostFallback("it lays the input out for the accelerator")
 
 @dataclass(frozen=True)
 class Rounded:
+    graph: g.Graph
     network: net.Network
     checkpoints: tuple[Part, ...]
-    """How to read tensors of the calibration's graph from those of the network."""
+    """How to read tensors of the graph from those of the network."""
     normalise: dict[g.Node, Steps]
     """For each of the graph's entries that takes pixels, what comes between it and the rest."""
 
@@ -65,8 +66,10 @@ def lower_graph(calibration: Calibration, signature: Signature, pixels: Pixels) 
             values[tensor] = forms.shared(b, parts) if len(b.readers.of[tensor]) > 1 else parts
 
     network = _assemble(b, tuple(values[each.tensor][0].tensor for each in graph.outputs))
-    checkpoints = tuple(part for part in b.checkpoints if part.tensor in network.tensors)
-    return Rounded(network, checkpoints, normalise)
+    checkpoints = tuple(
+        part for part in b.checkpoints if part.tensor in network.tensors and not b.is_sums(part)
+    )
+    return Rounded(graph, network, checkpoints, normalise)
 
 
 def _lower_node(b: Builder, node: g.Node, inputs: list[list[Part]]) -> tuple[str, list[Part]]:

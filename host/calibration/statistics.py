@@ -21,8 +21,7 @@ Range = NDArray[Any]
 _WORKING_VALUES = 1 << 21
 _POINTS = 65
 _MOVES = (g.Pool, g.Upsample, g.DepthToSpace, g.SpaceToDepth, g.Gather, g.Concat)
-_TYPICAL = 90
-"""The percentile of a tensor's channels that stands for them all."""
+_LEAST_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -36,17 +35,15 @@ class Calibration:
     def guarded(self, tensor: str) -> Range:
         """The expected range, but with no channel far smaller than the others.
 
-        A channel that the samples hardly woke may be as loud as the rest on another input.
+        A channel that the samples hardly woke may be as loud as the rest on another input. That
+        is likeliest in small maps, whose channels answer to whole kinds of object.
         """
         height, width, _ = self.graph.shapes[tensor]
-        looks = self.samples * (height * width) ** 0.25
-        share = min(1.0, max(1 / 8, 2 / math.sqrt(looks)))
-        low, high = self.expected[tensor]
-        typical_low = min(np.percentile(low, 100 - _TYPICAL), low.min() / 8, 0)
-        typical_high = max(np.percentile(high, _TYPICAL), high.max() / 8, 0)
-        return np.stack(
-            [np.minimum(low, share * typical_low), np.maximum(high, share * typical_high)]
-        )
+        looks = math.sqrt(self.samples) * height * width
+        share = min(1.0, max(_LEAST_SHARE, 4 / looks**0.3))
+        span = self.expected[tensor]
+        loudest = np.array([[min(span.min(), 0)], [max(span.max(), 0)]])
+        return hull(span, share * loudest.repeat(span.shape[1], axis=1))
 
 
 def calibrate(graph: g.Graph, batches: Iterable[Sequence[Array]]) -> Calibration:

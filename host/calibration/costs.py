@@ -1,0 +1,104 @@
+"""Measures what rounding costs each layer, against the graph in float."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from host.calibration.parts import Part
+from host.calibration.statistics import Array
+from host.ir import evaluate
+from host.ir import graph as g
+from host.ir import network as net
+from host.ir.host_ops import run_steps
+
+if TYPE_CHECKING:
+    from host.calibration import Rounded
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Sums over a layer's values, so that the costs of several samples add up."""
+
+    values: int = 0
+    signal: float = 0.0
+    """The squares of the values in float."""
+    own_noise: float = 0.0
+    """The squares of the errors against float on the inputs that the layer really got."""
+    total_noise: float = 0.0
+    """The same against float from the model's input on."""
+    saturated: int = 0
+    """The values that lay beyond the calibrated range."""
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other))))
+
+    @property
+    def own_error(self) -> float:
+        """The root of the mean square, relative to that of the values."""
+        return math.sqrt(self.own_noise / (self.signal or 1))
+
+    @property
+    def total_error(self) -> float:
+        return math.sqrt(self.total_noise / (self.signal or 1))
+
+
+def measure(rounded: Rounded, tensors: Mapping[str, Array]) -> dict[str, Cost]:
+    """The cost of each layer that stores a result. `tensors` has all of the network's."""
+    graph, network = rounded.graph, rounded.network
+    layers = {op.output: op.name for op in network.ops}
+    checkpoints = defaultdict(list)
+    for part in rounded.checkpoints:
+        checkpoints[part.place.tensor].append(part)
+    last_reader = {name: node for node in graph.nodes for name in node.inputs}
+
+    # `free` is float throughout. `held` takes the integer model's values wherever it has them.
+    free: dict[str, Array] = {}
+    held: dict[str, Array] = {}
+    costs: dict[str, Cost] = defaultdict(Cost)
+    measured_at: dict[str, str] = {}
+    for node in graph.nodes[: -len(graph.outputs)]:
+        if node in graph.entries:
+            x = evaluate.apply(node, tensors[node.inputs[0]])
+            ideal = local = run_steps(rounded.normalise.get(node, ()), x)
+        else:
+            ideal, local = (_apply(node, track) for track in (free, held))
+        free[node.output], held[node.output] = ideal, local.copy()
+        for part in checkpoints[node.output]:
+            some = np.s_[..., part.place.channels]
+            actual = held[node.output][some] = part.at(tensors[part.tensor])
+            layer, tensor = layers[part.tensor], network.tensors[part.tensor]
+            # A layer may store a stream and then its sign. The first is what it rounds.
+            if measured_at.setdefault(layer, node.output) == node.output:
+                costs[layer] += _cost(part, tensor, actual, local[some], ideal[some])
+        for name in {name for name in node.inputs if last_reader[name] is node} & set(free):
+            del free[name], held[name]
+    return dict(costs)
+
+
+def _apply(node: g.Node, values: dict[str, Array]) -> Array:
+    return evaluate.apply(node, *(values[name] for name in node.inputs))
+
+
+def _cost(part: Part, tensor: net.Tensor, actual: Array, local: Array, ideal: Array) -> Cost:
+    saturated = 0
+    if tensor.bounds is not None and not part.steps:
+        ends = np.array(tensor.bounds)[:, None] + [[-1], [1]]
+        low, high = np.sort(ends * part.scale + part.offset, axis=0)
+        saturated = int(np.count_nonzero((local < low) | (local > high)))
+    return Cost(
+        values=actual.size,
+        signal=_squares(ideal),
+        own_noise=_squares(actual - local),
+        total_noise=_squares(actual - ideal),
+        saturated=saturated,
+    )
+
+
+def _squares(x: Array) -> float:
+    return float(np.square(x[np.isfinite(x)], dtype=np.float64).sum())
