@@ -1,57 +1,18 @@
-"""Functions of straight pieces, which are what a `Requantise` computes. Arrays are float64 [C]."""
+"""A chain of steps as a function of straight pieces, which `Requantise` passes can compute."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from host.calibration import smooth
-from host.calibration.statistics import Array, Range, hull
+from host.calibration.bends import Bend
+from host.calibration.statistics import Array, Range
 from host.ir import graph as g
 from host.lowering import steps
 from host.lowering.steps import Steps
 from host.lowering.values import HostFallback
-
-
-class Bend(NamedTuple):
-    """Two lines that meet at (`knee`, `level`)."""
-
-    knee: Array
-    level: Array
-    below: Array
-    above: Array
-    """The slopes on either side."""
-
-    @classmethod
-    def line(cls, scale: Array, offset: Array) -> Bend:
-        return cls(np.zeros_like(scale), offset, scale, scale)
-
-    @property
-    def straight(self) -> Array:
-        return self.below == self.above
-
-    @property
-    def steeper(self) -> Array:
-        return np.where(np.abs(self.below) > np.abs(self.above), self.below, self.above)
-
-    def at(self, x: Array) -> Array:
-        return self.level + (x - self.knee) * np.where(x < self.knee, self.below, self.above)
-
-    def image(self, span: Range) -> Range:
-        return hull(self.at(span), self.at(np.clip(self.knee, *span)))
-
-    def after(self, line: Bend) -> Bend:
-        """This bend of a straight line, as one bend."""
-        scale, flat = line.above, line.above == 0
-        knee = line.knee + (self.knee - line.level) / np.where(flat, 1, scale)
-        return Bend(
-            knee=np.where(flat, 0, knee),
-            level=np.where(flat, self.at(line.level), self.level),
-            below=np.where(scale < 0, self.above, self.below) * scale,
-            above=np.where(scale < 0, self.below, self.above) * scale,
-        )
 
 
 @dataclass(frozen=True)
@@ -120,6 +81,6 @@ class Curve:
         if not isinstance(step, g.Function):
             raise HostFallback(f"the accelerator has no {type(step).__name__.lower()}")
         curve = self.unclamped()
-        for fields in smooth.bends(step, float(self.expected.min()), float(self.expected.max())):
-            curve = curve.bent(Bend(*(zeros + field for field in fields)))
+        for bend in smooth.bends(step, float(self.expected.min()), float(self.expected.max())):
+            curve = curve.bent(Bend(*(zeros + field for field in bend)))
         return curve

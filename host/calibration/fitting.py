@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from host.calibration.curves import Bend
+from host.calibration.bends import Bend
 from host.calibration.statistics import Array, Range, hull
 
 SPAN = 1 << 16
@@ -22,6 +22,7 @@ _GAINS = (1, 2, -1, -2, 4, -4, 8, -8, 15, -15)
 """From `y` to `v`, in order of precision."""
 _OFFSETS_TRIED = np.array(sorted(range(-32, 33), key=abs))[:, None]
 _LARGEST_OFFSET = 1 << 25
+"""Half of what the sum of an input and its offset may reach."""
 
 
 class Grid(NamedTuple):
@@ -185,7 +186,7 @@ def _place(first: Bend, branch: Range, knee: Array, unit: Array) -> tuple[Array,
     ideal = first.knee + (knee - centred * unit - first.level) / slope
     spacing = np.floor(np.abs(unit / slope) / 32).clip(1, 1 << 16)
     free = np.rint(ideal).clip(-_LARGEST_OFFSET, _LARGEST_OFFSET) + spacing * _OFFSETS_TRIED
-    starts = np.where(first.straight, free, np.rint(first.knee).clip(-(1 << 30), 1 << 30))
+    starts = np.where(first.straight, free, np.rint(first.knee))
 
     anchors = first.level + (starts - first.knee) * first.steeper
     knees = (knee - anchors) / unit

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from host.calibration import fitting
-from host.calibration.curves import Bend, Curve
+from host.calibration.bends import Bend
+from host.calibration.curves import Curve
 from host.calibration.fitting import Fit, Grid
 from host.calibration.parts import Builder, Part
 from host.calibration.statistics import Array, Range, hull, widened
@@ -15,43 +16,49 @@ from host.ir import network as net
 from host.lowering import steps
 from host.lowering.values import HostFallback
 
-STREAM_ROOM = 1.5
+STREAM_CODES = net.STREAM_SPAN + 1
+_STREAM_ROOM = 1.5
 """With 14 bits, a stream can afford more head-room than an 8-bit tensor."""
-_STREAM_CODES = net.STREAM_SPAN + 1
 _KNEE_TOLERANCE = 1 / 256
 """Of the range of a bend's result."""
 
 
 def requantise(b: Builder, part: Part, grid: Grid) -> str:
     """The codes of a part on a grid."""
-    name, after = b.owner(part), part.final_curve()
+    curve = part.final_curve().unclamped(grid.saturates)
     if part.add is None:
-        return _alone(b, name, part.tensor, after, grid)
-    bend, *more = after.unclamped(grid.saturates).bends
-    if not more and (codes := _added(b, part, bend, grid)) is not None:
+        return _alone(b, b.owner(part), part.tensor, curve, grid)
+    if len(curve.bends) == 1 and (codes := _added(b, part, curve.bends[0], grid)) is not None:
         return codes
-    ones = np.ones(part.channels)
-    total = stream_grid(widened(_not_empty(part.add.expected), 2 * STREAM_ROOM))
-    for _ in range(8):
-        if (codes := _added(b, part, Bend.line(ones, 0 * ones), total)) is not None:
-            line = Bend.line(total.step, total.edge + total.step / 2)
-            return _alone(b, name, codes, _on_stream(line, after.bends, after), grid)
-        total = stream_grid(widened(total.span, 8))
+    total = without_add(b, part)
+    return _alone(b, b.owner(part), total.tensor, total.final_curve(), grid)
+
+
+def without_add(b: Builder, part: Part) -> Part:
+    """The same part, with any add done into a stream, and its later steps still to do."""
+    if part.add is None:
+        return part
+    ones, expected = np.ones(part.channels), part.add.expected
+    for room in (1, 8, 64, 512):
+        grid = _between_passes(widened(expected, room), room)
+        if (total := _added(b, part, Bend.line(ones, 0 * ones), grid)) is not None:
+            return Part(total, grid.step, grid.first_value, expected, part.place, part.steps)
     raise HostFallback("its addends are too unlike in size")
 
 
-def stream_grid(span: Range) -> Grid:
-    low, high = _not_empty(span)
-    return Grid(low, (high - low) / _STREAM_CODES, net.STREAM_DIGITS)
-
-
 def stream(b: Builder, part: Part, grid: Grid) -> Part:
-    return b.part(requantise(b, part, grid), grid.step, grid.edge + grid.step / 2, part.place)
+    return b.part(requantise(b, part, grid), grid.step, grid.first_value, part.place)
 
 
-def stream_span(b: Builder, part: Part, width: Array, *holding: Array) -> Range:
+def stream_grid(span: Range) -> Grid:
+    low, high = span
+    least = 1e-6 * np.abs(span).max(axis=0) + (1e-9 * np.abs(span).max() or 1.0)
+    return Grid(low, np.maximum(high - low, least) / STREAM_CODES, net.STREAM_DIGITS)
+
+
+def stream_span(b: Builder, part: Part, width: Array | float, *holding: Array) -> Range:
     """A part's range with head-room, made at least `width` wide."""
-    span = widened(b.guarded(part.place), STREAM_ROOM)
+    span = widened(b.guarded(part.place), _STREAM_ROOM)
     if b.is_codes(part):
         span = hull(part.at(b.ranges[part.tensor]))
     elif part.steps and (clamp := steps.as_clamp(part.steps[-1])) is not None:
@@ -60,72 +67,83 @@ def stream_span(b: Builder, part: Part, width: Array, *holding: Array) -> Range:
     return np.stack([low, np.maximum(high, low + width)])
 
 
-def _not_empty(span: Range) -> Range:
-    least = 1e-6 * np.abs(span).max(axis=0) + (1e-9 * np.abs(span).max() or 1.0)
-    return np.stack([span[0], np.maximum(span[1], span[0] + least)])
+def _between_passes(expected: Range, room: float = 1) -> Grid:
+    """A stream inside a layer. Like any tensor, it has room for its quiet channels to wake."""
+    spare = np.maximum(np.ptp(expected, axis=0), np.ptp(expected, axis=0).max() / 2)
+    spare = np.maximum(spare, room * 1e-3 * np.abs(expected).max())
+    return stream_grid(expected + np.stack([-spare, spare]))
 
 
 def _emit(b: Builder, name: str, inputs: list[str], fit: Fit, grid: Grid) -> str:
     form = {"digits": grid.digits, "even": grid.even, "base": grid.base}
-    return b.accelerate(net.Requantise, name, inputs, **fit.fields, **form)
+    return b.accelerate(net.Requantise, inputs, name=name, **fit.fields, **form)
 
 
 def _alone(b: Builder, name: str, x: str, curve: Curve, grid: Grid) -> str:
+    """Each pass takes two bends if it can, and else one."""
     curve = curve.unclamped(grid.saturates)
     while True:
-        for count in (2, 1):
-            taken, rest = curve.bends[:count], curve.bends[count:]
-            made = replace(curve, bends=taken).expected
-            onto = stream_grid(widened(made, 2 * STREAM_ROOM)) if rest else grid
-            fit = _fit_alone(taken, onto, b.ranges[x].astype(np.float64), curve.domain)
-            if len(taken) == 1 or (fit.good.all() and _bends_near_whole(taken[0], curve.domain)):
-                break
+        curve = _on_tensor(b, x, curve)
+        fit, onto, taken = _next_pass(b, x, curve, grid, count=2)
+        if len(taken.bends) == 2 and not (fit.good.all() and _turns_at_whole_input(taken)):
+            fit, onto, taken = _next_pass(b, x, curve, grid, count=1)
         x = _emit(b, name, [x], fit, onto)
-        if not rest:
+        if onto is grid:
             return x
-        line = Bend.line(onto.step, onto.edge + onto.step / 2)
-        curve = _on_stream(line, rest, replace(curve, domain=made))
+        following, *rest = curve.bends[len(taken.bends) :]
+        line = Bend.line(onto.step, onto.first_value)
+        domain = (taken.expected - onto.first_value) / onto.step
+        curve = replace(curve, bends=(following.after(line), *rest), domain=domain)
 
 
-def _on_stream(line: Bend, bends: tuple[Bend, ...], curve: Curve) -> Curve:
-    """`curve` with these `bends`, for an input that a stream holds along `line`."""
-    domain = np.sort((curve.domain - line.level) / line.above, axis=0)
-    return replace(curve, bends=(bends[0].after(line), *bends[1:]), domain=domain)
-
-
-def _fit_alone(bends: tuple[Bend, ...], grid: Grid, inputs: Range, domain: Range) -> Fit:
-    """A single bend goes second, where its knee is finer."""
+def _next_pass(b: Builder, x: str, curve: Curve, grid: Grid, count: int) -> tuple[Fit, Grid, Curve]:
+    """Fits the first `count` bends. A single one goes second, where its knee is finer."""
+    taken = replace(curve, bends=curve.bends[:count])
+    onto = _between_passes(taken.expected) if curve.bends[count:] else grid
     ones = np.ones_like(grid.step)
-    first, second = bends if len(bends) == 2 else (Bend.line(ones, 0 * ones), *bends)
-    return fitting.alone(first, second, grid, inputs, expected=first.image(domain))
+    first, second = (Bend.line(ones, 0 * ones), *taken.bends)[-2:]
+    fit = fitting.alone(first, second, onto, b.ranges[x], expected=first.image(curve.domain))
+    return fit, onto, taken
 
 
-def _bends_near_whole(bend: Bend, domain: Range) -> bool:
-    sizes = np.abs(bend.steeper) * (domain[1] - domain[0])
-    return bool(np.mean(fitting.rounding_of_knee(bend)) <= _KNEE_TOLERANCE * np.mean(sizes))
+def _on_tensor(b: Builder, x: str, curve: Curve) -> Curve:
+    """Without a first bend that the tensor cannot reach, whose offset might be anything."""
+    first, *rest = curve.bends
+    return replace(curve, bends=(first.within(b.ranges[x]), *rest))
+
+
+def _turns_at_whole_input(curve: Curve) -> bool:
+    """Whether the first bend nearly does, as the first bend of a pass must.
+
+    The error falls on its shallower side, which later bends may stretch.
+    """
+    bend = curve.bends[0]
+    shallow = np.minimum(np.abs(bend.below), np.abs(bend.above))
+    slope = np.where(shallow > 0, shallow, np.abs(bend.steeper))
+    error = np.abs((bend.knee - np.rint(bend.knee)) * (bend.above - bend.below))
+    return bool(error.sum() <= _KNEE_TOLERANCE * (slope * np.ptp(curve.domain, axis=0)).sum())
 
 
 def _added(b: Builder, part: Part, second: Bend, grid: Grid) -> str | None:
     """One pass for the add and a bend after it, unless that asks for too much gain."""
     assert part.add is not None
     name, x, residual = b.owner(part), part.tensor, part.add.residual
-    curve = part.curve(part.add.before).unclamped()
+    curve = _on_tensor(b, x, part.curve(part.add.before).unclamped())
     first, branch = curve.bends[0], curve.expected
-    if len(curve.bends) > 1 or not _bends_near_whole(first, curve.domain):
-        onto = stream_grid(widened(branch, 2 * STREAM_ROOM))
-        x = _alone(b, name, x, curve, onto)
-        first = Bend.line(onto.step, onto.edge + onto.step / 2)
+    if len(curve.bends) > 1 or not _turns_at_whole_input(curve):
+        onto = _between_passes(branch)
+        x, first = _alone(b, name, x, curve, onto), Bend.line(onto.step, onto.first_value)
     expected = b.expected(residual.place)
     aim = fitting.target(first, second, grid, branch, expected, total=part.add.expected)
 
     if residual.linear and b.is_stream(residual):
         held = residual.folded()
-        fit = fitting.with_residual(first, second, grid, aim, held.scale, held.offset)
+        fit = fitting.with_residual(first, grid, aim, held.scale, held.offset)
         if fit.good.all():
             return _emit(b, name, [x, held.tensor], fit, grid)
-    span = stream_span(b, residual, STREAM_ROOM * aim.width, aim.residual)
+    span = stream_span(b, residual, _STREAM_ROOM * aim.width, aim.residual)
     onto = _residual_grid(b, residual, span)
-    fit = fitting.with_residual(first, second, grid, aim, onto.step, onto.edge + onto.step / 2)
+    fit = fitting.with_residual(first, grid, aim, onto.step, onto.first_value)
     if not fit.good.all():
         return None
     return _emit(b, name, [x, stream(b, residual, onto).tensor], fit, grid)
@@ -133,7 +151,7 @@ def _added(b: Builder, part: Part, second: Bend, grid: Grid) -> str | None:
 
 def _residual_grid(b: Builder, residual: Part, span: Range) -> Grid:
     """Codes land in the middle of a stream's steps, so that the stream holds them exactly."""
-    grid = stream_grid(widened(_not_empty(span), 1.01))
+    grid = stream_grid(widened(span, 1.01))
     if not b.is_codes(residual):
         return grid
     codes = residual.folded()

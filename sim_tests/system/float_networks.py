@@ -131,7 +131,7 @@ class FloatNetwork:
             ),
             lambda: self.step(self.conv(low, 64), "DepthToSpace", blocksize=2),
         )()
-        return self.unit(self.join(replace(up, height=x.height, width=x.width), x))
+        return self.unit(self.join(replace(up, channels=16, height=x.height, width=x.width), x))
 
     def excite(self, x):
         self.gated = True
