@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from host.calibration import forms, layers, pools, statistics
-from host.calibration.parts import Builder, Part, Place
+from host.calibration.parts import Builder, Part, Place, makes_sums
 from host.calibration.statistics import Array, Calibration
 from host.ir import graph as g
 from host.ir import network as net
@@ -25,9 +25,7 @@ from host.lowering import reorder, source
 from host.lowering.steps import Steps
 from host.lowering.values import HostFallback
 
-__all__ = ["Calibration", "Rounded", "calibrate", "lower_graph"]
-
-_LAYOUT = HostFallback("it lays the input out for the accelerator")
+__all__ = ["Calibration", "Layer", "Rounded", "calibrate", "lower_graph"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,7 @@ def lower_graph(calibration: Calibration, signature: Signature, pixels: Pixels) 
     values: dict[str, list[Part]] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
+            b.layer = node.name
             if node in specs:
                 tensor, parts = node.output, [_start(b, node, specs[node], normalise.get(node))]
             elif node.inputs[0] not in values:
@@ -65,7 +64,7 @@ def lower_graph(calibration: Calibration, signature: Signature, pixels: Pixels) 
                 tensor, parts = _lower_node(b, node, [values[name] for name in node.inputs])
             values[tensor] = forms.shared(b, parts) if len(b.readers.of[tensor]) > 1 else parts
 
-    network = _assemble(b, tuple(values[each.tensor][0].tensor for each in graph.outputs))
+    network = _sums_last(b.assemble(tuple(values[each.tensor][0].tensor for each in graph.outputs)))
     checkpoints = tuple(
         part for part in b.checkpoints if part.tensor in network.tensors and not b.is_sums(part)
     )
@@ -83,62 +82,19 @@ def _lower_node(b: Builder, node: g.Node, inputs: list[list[Part]]) -> tuple[str
 
 
 def _start(b: Builder, entry: g.Node, spec: InputSpec, normalise: Steps | None) -> Part:
-    """The node that lays out an input. `normalise` is given if that is pixels."""
-    (name,), shape = entry.inputs, b.graph.shapes[entry.output]
-    dtype = spec.dtype if normalise is None else "uint8"
-    limits = None if dtype == "float32" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
-    b.tensors[name] = net.Tensor(spec.shape, limits)
-
-    chain, place, ones = normalise or (), Place(entry.output, slice(None)), np.ones(shape[2])
-    whole = limits is not None and all(step.per_channel for step in chain)
-    limits = limits if whole else None
-    tensor = b.host(Layer, entry.name, [name], _LAYOUT, shape, limits, node=entry, whole=whole)
-    start = b.ranges[tensor].astype(np.float64) if whole else b.expected(place)
-    return Part(tensor, ones, 0 * ones, start, place, chain)
+    value, place = source.start(b, entry, spec, normalise), Place(entry.output, slice(None))
+    start = b.ranges.get(value.tensor, b.expected(place)).astype(np.float64)
+    return Part(value.tensor, value.scale, value.offset, start, place, value.steps)
 
 
-def _assemble(b: Builder, outputs: tuple[str, ...]) -> net.Network:
-    inputs = tuple(each.tensor for each in b.graph.inputs)
-    needed = {*inputs, *outputs}
-    for op in reversed(b.producers.values()):
-        if op.output in needed:
-            needed.update(op.inputs)
-
-    # Sums are made just before their first reader, in whose pass they are computed.
+def _sums_last(network: net.Network) -> net.Network:
+    """Moves all sums to just before their first reader, in whose pass they are computed."""
     ops: list[net.Op] = []
     waiting: dict[str, net.Op] = {}
-    for op in (op for op in b.producers.values() if op.output in needed):
+    for op in network.ops:
         ops += [waiting.pop(name) for name in op.inputs if name in waiting]
-        if op.kind in ("conv", "sum_pool") and not isinstance(op, net.HostOp):
+        if makes_sums(op):
             waiting[op.output] = op
         else:
             ops.append(op)
-    tensors = {name: tensor for name, tensor in b.tensors.items() if name in needed}
-    return net.Network(inputs, outputs, tensors, _name_rows(_count_macs(b, ops)))
-
-
-def _count_macs(b: Builder, ops: list[net.Op]) -> list[net.Op]:
-    """Shares each layer's MACs among its slices."""
-    slices: dict[g.Conv, list[net.Op]] = {}
-    for op in ops:
-        if op.output in b.conv_nodes:
-            slices.setdefault(b.conv_nodes[op.output], []).append(op)
-    macs = {}
-    for node, parts in slices.items():
-        widths = np.cumsum([0] + [b.tensors[op.output].shape[2] for op in parts])
-        macs.update(zip(parts, np.diff(widths * b.graph.macs(node) // widths[-1]).tolist()))
-    return [replace(op, macs=macs[op]) if op in macs else op for op in ops]
-
-
-def _name_rows(ops: list[net.Op]) -> tuple[net.Op, ...]:
-    accelerated = {op.name for op in ops if not isinstance(op, net.HostOp)}
-    hosted = {op.name for op in ops if isinstance(op, Layer)}
-
-    def named(op: net.Op) -> net.Op:
-        if isinstance(op, net.HostOp):
-            lesser, place = op.name in accelerated - hosted, "host"
-        else:
-            lesser, place = op.name in hosted, "accelerator"
-        return replace(op, name=f"{op.name} ({place})") if lesser else op
-
-    return tuple(map(named, ops))
+    return replace(network, ops=tuple(ops))

@@ -13,7 +13,7 @@ from host.calibration.readers import Need
 from host.calibration.statistics import Array
 from host.ir import graph as g
 from host.ir import network as net
-from host.lowering import steps
+from host.lowering import conv_parts, steps
 from host.lowering.grids import QuantisedWeights
 
 _FEW_PLANES = 5
@@ -45,20 +45,9 @@ def convolve(b: Builder, node: g.Conv, grid: QuantisedWeights | None, parts: Par
         own = None if grid is None else _own_weights(b, node, grid, x)
     values, unit, gains = own or weights.rounded(node, x.scale)
 
-    sums = b.accelerate(
-        net.Conv,
-        node.name,
-        [x.tensor],
-        weights=values,
-        macs=0,
-        stride=node.stride,
-        dilation=node.dilation,
-        padding=node.padding,
-        pad_value=_pad_code(b, node, x),
-        groups=node.groups,
-        gains=gains,
-    )
-    b.conv_nodes[sums] = node
+    pad = _pad_code(b, node, x)
+    assert pad is not None
+    sums = conv_parts.sums(b, node, x.tensor, values, pad=pad, gains=gains)
     offset = _response(node, node.weights, x.offset)
     if own is None:
         # Rounding the weights must not move the mean of the result.
@@ -77,10 +66,8 @@ def sliced(b: Builder, part: Part, channels: slice | Array, place: Place) -> Par
     op = b.producers[part.tensor]
     if not isinstance(op, net.Conv) or op.groups > 1 or part.add is not None:
         return None
-    fields = {k: v for k, v in vars(op).items() if k not in ("name", "inputs", "output")}
-    fields["weights"] = op.weights[channels]
-    sums = b.accelerate(net.Conv, op.name, list(op.inputs), **fields)
-    b.conv_nodes[sums] = b.conv_nodes[part.tensor]
+    node, kernel = b.conv_nodes[part.tensor], op.weights[channels]
+    sums = conv_parts.sums(b, node, op.inputs[0], kernel, pad=op.pad_value, gains=op.gains)
     scale, offset, start = part.scale[channels], part.offset[channels], part.start[:, channels]
     return Part(sums, scale, offset, start, place, for_channels(part.steps, channels))
 
@@ -89,14 +76,15 @@ def _own_weights(
     b: Builder, node: g.Conv, grid: QuantisedWeights, x: Part
 ) -> weights.Weights | None:
     """Gains on the channels of a picture would multiply the time of the costliest layer."""
-    own = weights.kept(node, grid, x.scale)
+    (low, high), pad = b.bounds(x.tensor), _pad_code(b, node, x) or 0
+    own = weights.kept(node, grid, x.scale, span=max(high, pad) - min(low, pad))
     return None if own is not None and own.gains is not None and b.on_host(x) else own
 
 
 def _response(node: g.Conv, kernel: Array, per_channel: Array) -> Array:
     """The result where the input is `per_channel` everywhere."""
     summed = kernel.sum(axis=(1, 2), keepdims=True, dtype=np.float64)
-    return (summed * weights.per_weight(node, per_channel)).sum(axis=(1, 2, 3))
+    return (summed * conv_parts.per_weight(node, per_channel)).sum(axis=(1, 2, 3))
 
 
 def _pad_code(b: Builder, node: g.Conv, x: Part) -> int | None:
@@ -107,7 +95,7 @@ def _pad_code(b: Builder, node: g.Conv, x: Part) -> int | None:
     if not np.isfinite(codes).all():
         return None
     code = int(np.floor((codes.min() + codes.max()) / 2 + 0.501))
-    low, high = b.tensors[x.tensor].bounds or (0, 0)
+    low, high = b.bounds(x.tensor)
     pixels = b.on_host(x) and (low, high) == (0, net.NARROW_SPAN)
     near = np.abs(codes - code).max() <= (_PIXEL_PADDING_ERROR if pixels else 1e-3)
     return code if near and max(high, code) - min(low, code) <= net.NARROW_SPAN else None

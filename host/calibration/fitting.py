@@ -41,6 +41,11 @@ class Grid(NamedTuple):
         return self.step * 4**self.digits / SPAN
 
     @property
+    def first_value(self) -> Array:
+        """What the lowest code stands for."""
+        return self.edge + self.step / 2
+
+    @property
     def span(self) -> Range:
         return hull(self.edge, self.edge + self.fine * SPAN)
 
@@ -61,6 +66,7 @@ class Fit(NamedTuple):
 class Target(NamedTuple):
     """What a pass with a residual has to hold."""
 
+    second: Bend
     branch: Range
     """The values of the first bend that decide a code."""
     knee: Array
@@ -73,6 +79,7 @@ class Target(NamedTuple):
 
 def alone(first: Bend, second: Bend, grid: Grid, inputs: Range, expected: Range) -> Fit:
     """`inputs` are all that the tensor can hold, and `expected` is of the first bend's result."""
+    second = _in_sight(second, grid, expected)
     deciding = _deciding(second, grid, expected)
     branch = deciding.clip(*first.image(inputs))
     knee = _knee(second, deciding, _anchor(first, branch))
@@ -94,26 +101,28 @@ def target(
     first: Bend, second: Bend, grid: Grid, branch: Range, residual: Range, total: Range
 ) -> Target:
     """The last three are what the first bend, the residual and their sum are expected to be."""
+    second = _in_sight(second, grid, total)
     deciding = _deciding(second, grid, total)
     branch = branch.clip(deciding[0] - residual[1], deciding[1] - residual[0])
     anchor = _anchor(first, branch)
     knee = _knee(second, deciding, anchor + residual.mean(axis=0))
     width = np.abs(branch - anchor).max(axis=0) + 2 * np.abs(first.steeper)
-    return Target(branch, knee, knee - anchor, width)
+    return Target(second, branch, knee, knee - anchor, width)
 
 
-def with_residual(
-    first: Bend, second: Bend, grid: Grid, aim: Target, scale: Array, offset: Array
-) -> Fit:
+def with_residual(first: Bend, grid: Grid, aim: Target, scale: Array, offset: Array) -> Fit:
     """The residual's values are its stream times `scale`, plus `offset`."""
     unit = np.where(scale == 0, 1, scale) / 4
-    fit = _fit(first, second, grid, aim.branch, aim.knee, unit=unit, origin=offset)
+    fit = _fit(first, aim.second, grid, aim.branch, aim.knee, unit=unit, origin=offset)
     return Fit(fit.fields, fit.good & (scale != 0))
 
 
-def rounding_of_knee(first: Bend) -> Array:
-    """The error that comes of bending at a whole input, as the first bend must."""
-    return np.abs((first.knee - np.rint(first.knee)) * (first.above - first.below))
+def _in_sight(bend: Bend, grid: Grid, expected: Range) -> Bend:
+    """A fold too far off the grid for the lift keeps only the side that is expected."""
+    far = np.abs(bend.level - grid.edge) >= _SIGNED_18 * np.abs(grid.fine)
+    side = np.where(expected.mean(axis=0) < bend.knee, bend.below, bend.above)
+    below, above = np.where(far & (bend.below * bend.above < 0), side, [bend.below, bend.above])
+    return bend._replace(below=below, above=above)
 
 
 def _deciding(bend: Bend, grid: Grid, expected: Range) -> Range:

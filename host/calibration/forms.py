@@ -19,6 +19,7 @@ from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import DISCRETE, Layer
 from host.lowering import steps
+from host.lowering.thresholds import first_reaching
 from host.lowering.values import HostFallback
 
 Parts = Sequence[Part]
@@ -78,7 +79,7 @@ def units(b: Builder, span: Range, need: Need) -> tuple[Array, int]:
     unit = _unit(span - need.centre, zero)
     unit = np.where(unit > 0, unit, unit.max() or 1)
     if need.partner is not None:
-        unit[:] = need.partner * 2.0 ** math.ceil(math.log2(unit[0] / need.partner))
+        unit[:] = need.partner * 2.0 ** max(math.ceil(math.log2(unit[0] / need.partner)), -8)
     return unit, zero
 
 
@@ -93,7 +94,7 @@ def on_chip(b: Builder, part: Part) -> Part:
 
 
 def stream(b: Builder, part: Part) -> Part:
-    span = passes.stream_span(b, part, width=np.zeros(part.channels))
+    span = passes.stream_span(b, part, width=0)
     return passes.stream(b, part, passes.stream_grid(span))
 
 
@@ -109,7 +110,14 @@ def floats(b: Builder, parts: Parts) -> Part:
             name, shape = b.readers.makers[place.tensor].name, b.graph.shapes[place.tensor]
             inputs = [part.tensor for part in done]
             node = g.Concat(name, tuple(inputs), place.tensor)
-            done = [b.part(b.host(Layer, name, inputs, _JOIN, shape, node=node), 1.0, 0.0, place)]
+            done = [
+                b.part(
+                    b.host(Layer, inputs, name=name, reason=_JOIN, shape=shape, node=node),
+                    1.0,
+                    0.0,
+                    place,
+                )
+            ]
         b.made[key] = done[0]
     return b.made[key]
 
@@ -164,13 +172,13 @@ def _joined(b: Builder, parts: Parts, place: Place) -> Part:
     if len(parts) == 1:
         return parts[0]
     name = b.readers.joining(place.tensor)
-    tensor = b.accelerate(net.Concat, name, [part.tensor for part in parts])
+    tensor = b.accelerate(net.Concat, [part.tensor for part in parts], name=name)
     scale, offset = np.hstack([[part.scale, part.offset] for part in parts])
     return b.part(tensor, scale, offset, place)
 
 
 def _floats(b: Builder, part: Part, reason: HostFallback) -> Part:
-    return hosted.to_float(b, quantisers.without_add(b, part), reason)
+    return hosted.to_float(b, passes.without_add(b, part), reason)
 
 
 def _kept_as_stream(b: Builder, part: Part, adds: list[End]) -> Part:
@@ -192,9 +200,9 @@ def _kept_as_stream(b: Builder, part: Part, adds: list[End]) -> Part:
 
     centre, direction = _turning_point(part, sign, span)
     half = np.abs(np.vstack([span - centre, *(other + centre for other in others[1:])])).max(axis=0)
-    step = direction * 2 * np.maximum(half, 1e-6 * half.max() or 1) / (net.STREAM_SPAN + 1)
+    step = direction * 2 * np.maximum(half, 1e-6 * half.max() or 1) / passes.STREAM_CODES
     result = passes.stream(
-        b, part, Grid(centre - step * (net.STREAM_SPAN + 1) / 2, step, net.STREAM_DIGITS)
+        b, part, Grid(centre - step * passes.STREAM_CODES / 2, step, net.STREAM_DIGITS)
     )
     b.centred[result.tensor] = sign.head[sign.position].output
     return result
@@ -216,7 +224,5 @@ def _turning_point(part: Part, sign: quantisers.Quantiser, span: Range) -> tuple
     probe = replace(part, scale=tick, offset=0 * tick, steps=sign.head, add=None)
     far = np.full(part.channels, 1 << 26)
     direction = np.where(probe.at(-far) > probe.at(far), -1, 1)
-    first = quantisers.first_reaching(
-        np.asarray(sign.high), lambda x: probe.at(x * direction), -far, far
-    )
-    return (first - 0.5) * direction * tick, direction
+    level = np.where(direction > 0, sign.high, sign.low)
+    return (first_reaching(probe.at, -far, far, level, direction) - 0.5) * tick, direction

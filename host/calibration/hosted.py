@@ -8,6 +8,7 @@ from host.calibration.parts import Builder, Part
 from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import Lookup, ToFloat, ToInteger
+from host.lowering.draft import same_ranges
 from host.lowering.values import HostFallback
 
 CONVERSION = HostFallback("it turns integers into floats for the host; it costs no MACs")
@@ -22,9 +23,9 @@ def to_float(b: Builder, part: Part, reason: HostFallback = CONVERSION) -> Part:
         part = part.folded()
     tensor = b.host(
         ToFloat,
-        _name(b, part),
         [part.tensor],
-        reason,
+        name=_name(b, part),
+        reason=reason,
         scale=part.scale,
         offset=part.offset,
         steps=part.steps,
@@ -36,19 +37,29 @@ def to_float(b: Builder, part: Part, reason: HostFallback = CONVERSION) -> Part:
 def to_integer(b: Builder, part: Part, limits: net.Pair) -> str:
     """The nearest whole numbers to a float part. Those beyond `limits` saturate."""
     chain = (*part.steps, g.Clip("", (), "", *map(float, limits)))
-    fields = {"steps": chain, "unit": 1.0, "bounds": limits}
-    return b.host(ToInteger, _name(b, part), [part.tensor], _ENTRY, limits=limits, **fields)
+    return b.host(
+        ToInteger,
+        [part.tensor],
+        name=_name(b, part),
+        reason=_ENTRY,
+        ranges=same_ranges(*limits, part.channels),
+        steps=chain,
+        unit=1.0,
+        bounds=limits,
+    )
 
 
 def lookup(b: Builder, part: Part) -> str:
     """A part of narrow integers on the host, whose steps give whole numbers."""
-    first, last = b.tensors[part.tensor].bounds or (0, 0)
+    first, last = b.bounds(part.tensor)
     domain = np.arange(first, last + 1)[:, None].repeat(part.channels, axis=1)
     table = part.at(domain).T.astype(np.int32, order="C")
-    limits = (int(table.min()), int(table.max()))
+    ranges = same_ranges(table.min(), table.max(), part.channels)
     rows = table[:1] if (table == table[:1]).all() else table
     name = _name(b, part)
-    return b.host(Lookup, name, [part.tensor], _ENTRY, limits=limits, table=rows, first=first)
+    return b.host(
+        Lookup, [part.tensor], name=name, reason=_ENTRY, ranges=ranges, table=rows, first=first
+    )
 
 
 def _name(b: Builder, part: Part) -> str:

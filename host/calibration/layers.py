@@ -34,7 +34,7 @@ def lower_node(b: Builder, node: g.Node, inputs: list[Parts]) -> list[Part]:
     except HostFallback as reason:
         tensors = [forms.floats(b, parts).tensor for parts in inputs]
         shape, macs = b.graph.shapes[node.output], b.graph.macs(node)
-        tensor = b.host(Layer, node.name, tensors, reason, shape, macs=macs, node=node)
+        tensor = b.host(Layer, tensors, reason=reason, shape=shape, macs=macs, node=node)
         if isinstance(node, g.Permute):
             return [replace(inputs[0][0], tensor=tensor)]
         return [b.part(tensor, 1.0, 0.0, _all_of(node))]
@@ -93,7 +93,7 @@ def _spread(b: Builder, node: g.Combine, parts: Parts) -> Parts:
         return [forms.on_chip(b, part) for part in parts]
     x = forms.narrow(b, parts, Need())
     factor = (height // down, width // across)
-    return [replace(x, tensor=b.accelerate(net.Upsample, node.name, [x.tensor], factor=factor))]
+    return [replace(x, tensor=b.accelerate(net.Upsample, [x.tensor], factor=factor))]
 
 
 def _split_like(b: Builder, parts: Parts, others: Parts) -> Parts:
@@ -172,7 +172,7 @@ def _moved(
     b: Builder, node: g.Node, x: Part, kind: type[net.Op], origins: Array, **fields: object
 ) -> list[Part]:
     """`origins` has the channel of `x` that each of the result's comes from."""
-    tensor = b.accelerate(kind, node.name, [x.tensor], **fields)
+    tensor = b.accelerate(kind, [x.tensor], **fields)
     return [b.part(tensor, x.scale[origins], x.offset[origins], _all_of(node))]
 
 

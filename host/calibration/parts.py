@@ -10,14 +10,12 @@ import numpy as np
 from host.calibration.curves import Curve
 from host.calibration.readers import Readers
 from host.calibration.statistics import Array, Calibration, Range
-from host.ir import bounds
 from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import run_steps
 from host.lowering import steps
+from host.lowering.draft import Draft
 from host.lowering.steps import Steps
-from host.lowering.values import HostFallback
-from host.target.limits import why_unsupported
 
 
 class Place(NamedTuple):
@@ -98,17 +96,15 @@ def for_channels(chain: Steps, channels: slice | Array) -> Steps:
     return tuple(map(narrowed, chain))
 
 
-class Builder:
-    """Collects operations. Those that nothing reads in the end are dropped, so trying is free."""
+def makes_sums(op: net.Op) -> bool:
+    return isinstance(op, net.Conv) or (isinstance(op, net.Pool) and op.mode == "sum")
 
+
+class Builder(Draft):
     def __init__(self, calibration: Calibration) -> None:
-        self.calibration, self.graph = calibration, calibration.graph
+        super().__init__(calibration.graph)
+        self.calibration = calibration
         self.readers = Readers(calibration)
-        self.tensors: dict[str, net.Tensor] = {}
-        self.ranges: dict[str, bounds.Ranges] = {}
-        self.producers: dict[str, net.Op] = {}
-        self.conv_nodes: dict[str, g.Conv] = {}
-        """The node that each `Conv`'s output is a part of."""
         self.centred: dict[str, str] = {}
         """For a stream, the output of the step whose result is the stream's top bit."""
         self.made: dict[Any, Any] = {}
@@ -122,8 +118,7 @@ class Builder:
         return part.add is None and isinstance(self.producers[part.tensor], net.HostOp)
 
     def is_sums(self, part: Part) -> bool:
-        op = self.producers[part.tensor]
-        return isinstance(op, net.Conv) or (isinstance(op, net.Pool) and op.mode == "sum")
+        return makes_sums(self.producers[part.tensor])
 
     def is_stream(self, part: Part) -> bool:
         op = self.producers[part.tensor]
@@ -151,37 +146,3 @@ class Builder:
         if self.is_sums(part):
             return self.producers[part.tensor].name
         return self.readers.makers[part.place.tensor].name
-
-    def accelerate(self, kind: type[net.Op], name: str, inputs: list[str], **fields: Any) -> str:
-        op = kind(name, tuple(inputs), self._fresh(), **fields)
-        ranges = bounds.ranges(op, [self.ranges[x] for x in inputs])
-        tensor = bounds.enclose(bounds.shape(op, [self.tensors[x] for x in inputs]), ranges)
-        why = why_unsupported(op, {**{x: self.tensors[x] for x in inputs}, op.output: tensor})
-        if why is not None:
-            raise HostFallback(why, "keep the layer within that limit")
-        return self._add(op, tensor, ranges)
-
-    def host(
-        self,
-        kind: type[net.HostOp],
-        name: str,
-        inputs: list[str],
-        reason: HostFallback,
-        shape: g.Shape | None = None,
-        limits: net.Pair | None = None,
-        macs: int = 0,
-        **fields: Any,
-    ) -> str:
-        """Adds a host operation, whose output is integers if it has `limits`."""
-        op = kind(name, tuple(inputs), self._fresh(), macs, reason.why, reason.fix, **fields)
-        tensor = net.Tensor(shape or self.tensors[inputs[0]].shape, limits)
-        return self._add(op, tensor, None if limits is None else bounds.spread(tensor))
-
-    def _fresh(self) -> str:
-        return f"t{len(self.tensors)}"
-
-    def _add(self, op: net.Op, tensor: net.Tensor, ranges: bounds.Ranges | None) -> str:
-        self.tensors[op.output], self.producers[op.output] = tensor, op
-        if ranges is not None:
-            self.ranges[op.output] = ranges
-        return op.output

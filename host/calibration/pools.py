@@ -67,7 +67,7 @@ def quantised_maximum(b: Builder, node: g.Pool, parts: Parts) -> tuple[Part, str
 
 def _pool(b: Builder, node: g.Pool, x: str, mode: str) -> str:
     geometry = {"window": node.window, "stride": node.stride, "padding": node.padding}
-    return b.accelerate(net.Pool, node.name, [x], mode=mode, **geometry)
+    return b.accelerate(net.Pool, [x], mode=mode, **geometry)
 
 
 def _maximum(b: Builder, node: g.Pool, parts: Parts) -> Part:
@@ -90,13 +90,13 @@ def _sum(b: Builder, node: g.Pool, x: Part) -> Part:
 
 def _ragged_mean(b: Builder, node: g.Pool, x: Part) -> Part:
     """Only the vector unit has a divisor that changes at the border, and it needs guard bits."""
-    low, high = b.tensors[x.tensor].bounds or (0, 0)
+    low, high = b.bounds(x.tensor)
     spread = net.NARROW_SPAN // max(high - low, 1)
 
     def scaled(tensor: str, multiplier: int, shift: int, bias: int) -> str:
         ones = np.ones(x.channels, np.int64)
         fields = {"multipliers": multiplier * ones[None], "shifts": (shift,), "bias": bias * ones}
-        return b.accelerate(net.Scale, node.name, [tensor], **fields)
+        return b.accelerate(net.Scale, [tensor], **fields)
 
     factor = spread << _GUARD_BITS
     fine = scaled(x.tensor, factor, 0, (1 << _GUARD_BITS - 1) - low * factor)

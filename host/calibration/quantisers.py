@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,12 +10,13 @@ import numpy as np
 from host.calibration import hosted, passes
 from host.calibration.fitting import Grid
 from host.calibration.parts import Builder, Part
-from host.calibration.statistics import Array, widened
+from host.calibration.statistics import Array
 from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import DISCRETE
 from host.lowering import steps
 from host.lowering.steps import Steps
+from host.lowering.thresholds import first_reaching
 from host.lowering.values import HostFallback
 
 _QUICK_THRESHOLDS = 3
@@ -89,7 +89,7 @@ def codes(b: Builder, part: Part, quantiser: Quantiser, mirrored: Array | bool =
     if b.is_float(part):
         return hosted.to_integer(b, start, (low, high))
     if whole and b.tensors[part.tensor].narrow and not b.is_sums(part):
-        first, last = b.tensors[part.tensor].bounds or (0, 0)
+        first, last = b.bounds(part.tensor)
         domain = np.arange(first, last + 1)[:, None].repeat(part.channels, axis=1)
         if np.array_equal(start.at(domain), domain):
             return part.tensor
@@ -106,20 +106,9 @@ def codes(b: Builder, part: Part, quantiser: Quantiser, mirrored: Array | bool =
         return _requantised(b, part, quantiser, mirrored)
     except HostFallback as reason:
         if not monotonic:
-            floats = hosted.to_float(b, without_add(b, start), reason)
+            floats = hosted.to_float(b, passes.without_add(b, start), reason)
             return hosted.to_integer(b, floats, (low, high))
-    return _thresholds(b, without_add(b, start), low, high)
-
-
-def first_reaching(level: Array, of: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The least whole x from `low` to `high` + 1 at which a rising function reaches `level`."""
-    short, enough = np.broadcast_arrays(low - 1, high + 1, level)[:2]
-    while (unsettled := enough - short > 1).any():
-        middle = (short + enough) // 2
-        reached = of(middle) >= level
-        enough = np.where(unsettled & reached, middle, enough)
-        short = np.where(unsettled & ~reached, middle, short)
-    return enough
+    return _thresholds(b, passes.without_add(b, start), low, high)
 
 
 def _first_done(b: Builder, part: Part, quantiser: Quantiser) -> Part:
@@ -151,25 +140,15 @@ def _unrounded(b: Builder, part: Part, quantiser: Quantiser) -> Part:
         mean_shift = steps.arithmetic("add", 0.5 - _FIRST_EDGE[step.mode])
         return replace(part, steps=(*part.steps[:index], mean_shift, *part.steps[index + 1 :]))
     reason = HostFallback("its quantiser has more than 8 bits", "quantise to 8 bits or fewer")
-    return hosted.to_float(b, without_add(b, part), reason)
-
-
-def without_add(b: Builder, part: Part) -> Part:
-    """The same part, with any add done."""
-    if part.add is None:
-        return part
-    grid = passes.stream_grid(widened(part.add.expected, 2 * passes.STREAM_ROOM))
-    total = passes.requantise(b, replace(part, steps=()), grid)
-    offset = grid.edge + grid.step / 2
-    return Part(total, grid.step, offset, part.add.expected, part.place, part.steps)
+    return hosted.to_float(b, passes.without_add(b, part), reason)
 
 
 def _top_bit(b: Builder, part: Part, quantiser: Quantiser) -> str:
-    table = np.full((part.channels, quantiser.high - quantiser.low), (net.STREAM_SPAN + 1) // 2)
+    table = np.full((part.channels, quantiser.high - quantiser.low), passes.STREAM_CODES // 2)
     return b.accelerate(
         net.Threshold,
-        b.producers[part.tensor].name,
         [part.tensor],
+        name=b.producers[part.tensor].name,
         table=table.astype(np.int64),
         falling=np.zeros(part.channels, bool),
         base=quantiser.low,
@@ -177,16 +156,15 @@ def _top_bit(b: Builder, part: Part, quantiser: Quantiser) -> str:
 
 
 def _thresholds(b: Builder, part: Part, low: int, high: int) -> str:
-    """Exact, for monotonic steps. A falling channel is searched as -x."""
+    """Exact, for monotonic steps."""
     ends = part.at(b.ranges[part.tensor])
     falling = ends[0] > ends[1]
-    sign = np.where(falling, -1, 1)
-    levels = low + 1 + np.arange(max(high - low, 1))[:, None]
-    first, last = np.sort(b.ranges[part.tensor] * sign, axis=0)
-    found = first_reaching(levels, lambda x: part.at(x * sign), first, last)
-    table = np.sort((found * sign).T.astype(np.int64), axis=1)
+    levels = (low + 1 + np.arange(max(high - low, 1)))[:, None] - falling
+    # A falling channel holds a level up to the last input before it drops to the one below.
+    found = first_reaching(part.at, *b.ranges[part.tensor], levels, np.where(falling, -1, 1))
+    table = np.sort((found - falling).T.astype(np.int64), axis=1)
     return b.accelerate(
-        net.Threshold, b.owner(part), [part.tensor], table=table, falling=falling, base=low
+        net.Threshold, [part.tensor], name=b.owner(part), table=table, falling=falling, base=low
     )
 
 

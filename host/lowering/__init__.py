@@ -23,7 +23,7 @@ from host.lowering.builder import Builder
 from host.lowering.steps import Steps, arithmetic
 from host.lowering.values import Value
 
-__all__ = ["Lowered", "lower_graph"]
+__all__ = ["Layer", "Lowered", "lower_graph"]
 
 
 @dataclass(frozen=True)
@@ -65,45 +65,10 @@ def lower_graph(graph: g.Graph, signature: Signature, pixels: Pixels, gain: floa
         values = {name: kept for name, kept in values.items() if last_reader.get(name) is not node}
         values[node.output] = value
 
-    network = _assemble(b, tuple(values[output.tensor].tensor for output in graph.outputs))
+    network = b.assemble(tuple(values[output.tensor].tensor for output in graph.outputs))
     checkpoints = tuple(
         value
         for value in b.checkpoints
         if len(value.terms) == 1 and value.tensor in network.tensors and value.source_tensor
     )
     return Lowered(network, checkpoints, normalise, probed=bool(b.analysis.peaks))
-
-
-def _assemble(b: Builder, outputs: tuple[str, ...]) -> net.Network:
-    inputs = tuple(each.tensor for each in b.analysis.graph.inputs)
-    needed = {*inputs, *outputs}
-    for op in reversed(b.producers.values()):
-        if op.output in needed:
-            needed.update(op.inputs)
-    ops = [op for op in b.producers.values() if op.output in needed]
-    tensors = {name: tensor for name, tensor in b.tensors.items() if name in needed}
-    return net.Network(inputs, outputs, tensors, _name_rows(_count_macs(b, ops)))
-
-
-def _count_macs(b: Builder, ops: list[net.Op]) -> list[net.Op]:
-    """Gives each layer's MACs to one of its parts."""
-    parts = {b.conv_nodes[op.output]: op for op in ops if op.output in b.conv_nodes}
-    macs = {
-        op: b.analysis.graph.macs(node) for node, op in parts.items() if node in b.analysis.grids
-    }
-    return [replace(op, macs=macs[op]) if op in macs else op for op in ops]
-
-
-def _name_rows(ops: list[net.Op]) -> tuple[net.Op, ...]:
-    """A row of the report is in one place, so the lesser part of a layer in both gets its own."""
-    accelerated = {op.name for op in ops if not isinstance(op, net.HostOp)}
-    hosted = {op.name for op in ops if isinstance(op, Layer)}
-
-    def named(op: net.Op) -> net.Op:
-        if isinstance(op, net.HostOp):
-            lesser, place = op.name in accelerated - hosted, "host"
-        else:
-            lesser, place = op.name in hosted, "accelerator"
-        return replace(op, name=f"{op.name} ({place})") if lesser else op
-
-    return tuple(map(named, ops))

@@ -1,42 +1,25 @@
-"""The integer network under construction."""
+"""The integer network under construction, and what lowering asks about its values."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from host.ir import bounds
-from host.ir import graph as g
 from host.ir import network as net
 from host.lowering.analysis import GraphAnalysis
-from host.lowering.values import Addition, HostFallback, Value
-from host.target.limits import why_unsupported
-from host.target.report import CALIBRATE
+from host.lowering.draft import Draft
+from host.lowering.values import Addition, Value
 
 FLOAT32_WHOLE = 1 << 24
 """Up to here float32 holds every whole number."""
 
 
-def same_ranges(low: int, high: int, channels: int) -> bounds.Ranges:
-    """One range for every channel."""
-    return np.array([[low], [high]], np.int64).repeat(channels, axis=1)
-
-
-class Builder:
-    """Collects operations. Those that nothing reads in the end are dropped, so trying is free."""
-
+class Builder(Draft):
     def __init__(self, analysis: GraphAnalysis) -> None:
+        super().__init__(analysis.graph)
         self.analysis = analysis
-        self.layer = ""
-        """The name of the node being lowered."""
-        self.tensors: dict[str, net.Tensor] = {}
-        self.ranges: dict[str, bounds.Ranges] = {}
-        """Of the integer tensors."""
-        self.producers: dict[str, net.Op] = {}
-        self.conv_nodes: dict[str, g.Conv] = {}
-        """The node that each `Conv`'s output is a part of."""
         self.additions: list[Addition] = []
         self.forms: dict[tuple[str, Value], Value] = {}
         """What each function of `forms` has made of a value."""
@@ -54,11 +37,6 @@ class Builder:
     def shape(self, value: Value) -> tuple[int, ...]:
         return self.tensors[value.terms[0].tensor].shape
 
-    def bounds(self, tensor: str) -> net.Pair:
-        """The least and the greatest value of an integer tensor, over all channels."""
-        low, high = self.ranges[tensor]
-        return int(low.min()), int(high.max())
-
     def largest(self, tensor: str) -> bounds.Ranges:
         """int64 [C]: the greatest magnitude in each channel of an integer tensor."""
         return np.abs(self.ranges[tensor]).max(axis=0)
@@ -70,60 +48,6 @@ class Builder:
         elsewhere = isinstance(producer, net.HostOp) != host
         return self.layer if finished or elsewhere else producer.name
 
-    def accelerate(
-        self,
-        kind: type[net.Op],
-        inputs: list[str],
-        *,
-        name: str | None = None,
-        ranges: bounds.Ranges | None = None,
-        **fields: Any,
-    ) -> str:
-        """Adds an accelerator operation with those `fields`, and returns its output.
-
-        Give `ranges` where they are known to be tighter than those that follow from the inputs'.
-        """
-        op = kind(name=name or self.layer, inputs=tuple(inputs), output=self._fresh(), **fields)
-        if ranges is None:
-            ranges = bounds.ranges(op, [self.ranges[x] for x in inputs])
-        shape = bounds.shape(op, [self.tensors[x] for x in inputs])
-        output = bounds.enclose(shape, ranges)
-
-        involved = {x: self.tensors[x] for x in inputs} | {op.output: output}
-        why = why_unsupported(op, involved)
-        if why is None:
-            return self._add(op, output, ranges)
-        if isinstance(op, (net.Conv, net.Pool)) or output.narrow:
-            raise HostFallback(why, "keep the layer within that limit")
-        raise HostFallback(why, CALIBRATE)
-
-    def host(
-        self,
-        kind: type[net.HostOp],
-        inputs: list[str],
-        *,
-        reason: HostFallback,
-        name: str | None = None,
-        macs: int = 0,
-        shape: tuple[int, ...] | None = None,
-        ranges: bounds.Ranges | None = None,
-        **fields: Any,
-    ) -> str:
-        """Adds a host operation, and returns its output: integers if it has `ranges`."""
-        op = kind(
-            name=name or self.layer,
-            inputs=tuple(inputs),
-            output=self._fresh(),
-            macs=macs,
-            why=reason.why,
-            fix=reason.fix,
-            **fields,
-        )
-        if shape is None:
-            shape = self.tensors[inputs[0]].shape
-        output = net.Tensor(shape) if ranges is None else bounds.enclose(shape, ranges)
-        return self._add(op, output, ranges)
-
     def mark_if_exact(self, value: Value) -> Value:
         """Marks a value as `float32_exact` if float32 sums reach it without any rounding."""
         unit = np.where(value.scale == 0, 1.0, np.abs(value.scale))
@@ -132,13 +56,3 @@ class Builder:
         whole = offset == np.rint(offset)
         small = self.largest(value.tensor) + np.abs(offset) < FLOAT32_WHOLE
         return replace(value, float32_exact=bool((power_of_two & whole & small).all()))
-
-    def _fresh(self) -> str:
-        return f"t{len(self.tensors)}"
-
-    def _add(self, op: net.Op, output: net.Tensor, ranges: bounds.Ranges | None) -> str:
-        self.tensors[op.output] = output
-        self.producers[op.output] = op
-        if ranges is not None:
-            self.ranges[op.output] = ranges
-        return op.output

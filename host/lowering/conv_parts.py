@@ -18,7 +18,8 @@ from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import AddChannel
 from host.lowering import fixed, grids, precision
-from host.lowering.builder import Builder, same_ranges
+from host.lowering.builder import Builder
+from host.lowering.draft import Draft, same_ranges
 from host.lowering.gains import whole_multiples
 from host.lowering.grids import QuantisedWeights
 from host.lowering.values import Array, HostFallback, Value
@@ -41,7 +42,7 @@ def split(b: Builder, node: g.Conv, weights: QuantisedWeights, value: Value) -> 
 
 
 def sums(
-    b: Builder, node: g.Conv, x: str, weights: Array, *, pad: int, gains: Array | None = None
+    b: Draft, node: g.Conv, x: str, weights: Array, *, pad: int, gains: Array | None = None
 ) -> str:
     """One `Conv` with the node's geometry."""
     tensor = b.accelerate(
@@ -61,7 +62,7 @@ def sums(
     return tensor
 
 
-def _per_weight(node: g.Conv, per_channel: Array) -> Array:
+def per_weight(node: g.Conv, per_channel: Array) -> Array:
     """Gives each weight the entry of the input channel that it reads."""
     by_group = per_channel.reshape(node.groups, 1, 1, -1)
     return by_group.repeat(len(node.weights) // node.groups, axis=0)
@@ -70,7 +71,7 @@ def _per_weight(node: g.Conv, per_channel: Array) -> Array:
 def _response(node: g.Conv, weights: QuantisedWeights, per_channel: Array) -> Array:
     """The layer's result where its input is `per_channel` everywhere."""
     summed = weights.values.sum(axis=(1, 2), keepdims=True, dtype=np.int64)
-    return weights.scale * (summed * _per_weight(node, per_channel)).sum(axis=(1, 2, 3))
+    return weights.scale * (summed * per_weight(node, per_channel)).sum(axis=(1, 2, 3))
 
 
 def _pad_codes(node: g.Conv, value: Value) -> Array:
@@ -85,10 +86,10 @@ def _pad_codes(node: g.Conv, value: Value) -> Array:
 
 def _with_scales(node: g.Conv, weights: QuantisedWeights, scale: Array) -> QuantisedWeights | None:
     """The weights times the scales of their input channels, if those are still quantised."""
-    per_weight = _per_weight(node, scale)
-    if (per_weight == per_weight[..., :1]).all():
-        return QuantisedWeights(weights.values, weights.scale * per_weight[:, 0, 0, 0])
-    products = weights.values * per_weight
+    scales = per_weight(node, scale)
+    if (scales == scales[..., :1]).all():
+        return QuantisedWeights(weights.values, weights.scale * scales[:, 0, 0, 0])
+    products = weights.values * scales
     scaled = grids.of_weights(products)
     if scaled is None:
         return None
@@ -179,7 +180,7 @@ def _by_class(b: Builder, node: g.Conv, weights: QuantisedWeights, value: Value)
     whole, unit = scaled or weights
     parts = []
     for scale, code in classes.tolist():
-        of_class = whole * _per_weight(node, (scales == scale) & (codes == code))
+        of_class = whole * per_weight(node, (scales == scale) & (codes == code))
         shares = _pad_shares(code, low, high) if any(node.padding) else {0: 1.0}
         for pad, share in shares.items():
             parts.append(Value.of(sums(b, node, x, of_class, pad=pad), unit * scale * share))
@@ -247,7 +248,7 @@ def _in_common_units(
     group = np.arange(value.channels) // (value.channels // node.groups)
     tolerance = precision.tolerance(b, *node.inputs)
     value = fixed.rescale(b, value.plus(-node.pad_value), tolerance, families=group)
-    scale = weights.scale * _per_weight(node, value.scale)[:, 0, 0, 0]
+    scale = weights.scale * per_weight(node, value.scale)[:, 0, 0, 0]
 
     # The channels that decide the unit may count for little in the result.
     gain = np.sqrt(np.square(weights.values, dtype=np.float64).sum(axis=(1, 2, 3)))

@@ -9,8 +9,10 @@ from host.lowering.values import Array
 from host.numerics.signed_digits import signed_digits
 
 
-def whole_multiples(scale: Array, largest_gain: int) -> tuple[Array, float] | None:
-    """(a gain for each channel, their unit), as near to `scale` as a weight is to its grid.
+def whole_multiples(
+    scale: Array, largest_gain: int, tolerance: float = WEIGHT_TOLERANCE
+) -> tuple[Array, float] | None:
+    """(a gain for each channel, their unit), within a relative `tolerance` of `scale`.
 
     Of all that are so near, it gives those that take the array the fewest steps.
     """
@@ -21,7 +23,7 @@ def whole_multiples(scale: Array, largest_gain: int) -> tuple[Array, float] | No
     gains = np.maximum(np.rint(exact), 1)
     # The unit can lie midway between those that the scales ask for.
     units = sizes / gains
-    near = np.ptp(units, axis=1) <= 2 * WEIGHT_TOLERANCE * units.min(axis=1)
+    near = np.ptp(units, axis=1) <= 2 * tolerance * units.min(axis=1)
     if not near.any():
         return None
 

@@ -11,7 +11,8 @@ from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import Layer
 from host.lowering import fixed, forms, precision
-from host.lowering.builder import Builder, same_ranges
+from host.lowering.builder import Builder
+from host.lowering.draft import same_ranges
 from host.lowering.values import Array, HostFallback, Value
 
 _IRREGULAR = HostFallback(

@@ -10,7 +10,7 @@ from host.ir import network as net
 from host.ir.host_ops import Layer
 from host.ir.signature import InputSpec
 from host.lowering import steps
-from host.lowering.builder import Builder, same_ranges
+from host.lowering.draft import Draft, same_ranges
 from host.lowering.steps import Steps
 from host.lowering.values import HostFallback, Value
 
@@ -44,10 +44,10 @@ def normalisation(entry: g.Node, spec: InputSpec) -> Steps:
     return tuple(chain)
 
 
-def start(b: Builder, entry: g.Node, spec: InputSpec, normalise: Steps | None) -> Value:
+def start(b: Draft, entry: g.Node, spec: InputSpec, normalise: Steps | None) -> Value:
     """The value of the node that lays out an input. `normalise` is given if that is pixels."""
     (name,) = entry.inputs
-    shape = b.analysis.graph.shapes[entry.output]
+    shape = b.graph.shapes[entry.output]
     dtype = spec.dtype if normalise is None else "uint8"
     bounds = None if dtype == "float32" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
     b.tensors[name] = net.Tensor(spec.shape, bounds)

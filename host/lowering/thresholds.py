@@ -6,6 +6,7 @@ comes out as they have it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -70,15 +71,17 @@ def _lookup(b: Builder, x: str, table: Array, first: int) -> str:
     )
 
 
-def _first_reaching(value: Value, start: Array, end: Array, levels: Array, sign: Array) -> Array:
-    """The first x in `start`..`end` with sign * value >= sign * level, or else end + 1.
+def first_reaching(
+    at: Callable[[Array], Array], start: Array, end: Array, levels: Array, sign: Array
+) -> Array:
+    """The first x in `start`..`end` with sign * at(x) >= sign * level, or else end + 1.
 
-    Over that range sign * value must never fall. The result has the shape of `levels`, [n][C].
+    Over that range sign * at(x) must never fall. The result has the shape of `levels`, [n][C].
     """
     short, enough, _ = np.broadcast_arrays(start - 1, end + 1, levels)
     while (searching := enough - short > 1).any():
         middle = (short + enough) // 2
-        reached = sign * value.at(middle) >= sign * levels
+        reached = sign * at(middle) >= sign * levels
         enough = np.where(searching & reached, middle, enough)
         short = np.where(searching & ~reached, middle, short)
     return enough
@@ -107,7 +110,7 @@ def _with_crossings(value: Value, knots: Array, level: float) -> Array:
     """Adds the integers on both sides of each place where `value` passes `level`."""
     starts, ends = knots[:-1], knots[1:]
     sign = np.where(value.at(starts) > value.at(ends), -1, 1)
-    after = _first_reaching(value, starts, ends, np.full(starts.shape, level), sign)
+    after = first_reaching(value.at, starts, ends, np.full(starts.shape, level), sign)
     added = [(after - 1).clip(starts, ends), after.clip(starts, ends)]
     knots = np.sort(np.concatenate([knots, *added]), axis=0)
 
@@ -128,7 +131,7 @@ def _staircase(b: Builder, value: Value) -> str:
 
     # A falling channel needs the last x at each level: the one before the first that is below it.
     sought = np.where(falling, levels - 1, levels)
-    table = _first_reaching(value, low, high, sought, np.where(falling, -1, 1)) - falling
+    table = first_reaching(value.at, low, high, sought, np.where(falling, -1, 1)) - falling
     # The compiler knows only the whole tensor's bounds, so it is told what this channel always or
     # never reaches. Such thresholds would otherwise look like real ones, lying close together.
     least, greatest = b.bounds(x)
@@ -150,7 +153,7 @@ def _two_staircases(b: Builder, value: Value, knots: Array, levels: Array) -> st
         places = []
         for start, end, level, count in zip(knots, knots[1:], levels, moves):
             nth = np.arange(1, count.max() + 1)[:, None]
-            found = _first_reaching(value, start, end, level + sign * nth, np.array(sign))
+            found = first_reaching(value.at, start, end, level + sign * nth, np.array(sign))
             places.append(np.where(nth <= count, found, never))
         table = np.sort(np.concatenate(places), axis=0)[:most]
         counts.append(_threshold(b, x, table, falling=np.zeros(value.channels, bool), base=0))
