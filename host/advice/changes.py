@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from host.advice import causes
-from host.advice.layer import Layer
+from host.advice.layer import Layer, Pass
 from host.advice.work import Work
-from host.compiler.jobs import ArrayJob, MaxPool
+from host.compiler.jobs import ArrayJob, MaxPool, VectorJob
 from host.ir import network as net
 from host.target import timing
 from host.target.layout import Form, ceil_div
@@ -68,9 +68,19 @@ def _calibration(layer: Layer) -> Iterator[Change]:
         drain = _values(layer) * layer.job.visits * _USUAL_DRAIN
         after = max(work.array, work.packer, work.weights, drain)
     else:
-        gather = getattr(layer.main.job, "gather", None)
-        after = _values(layer) * math.prod(gather.window) if isinstance(gather, net.Pool) else 0
+        after = sum(_pooling(layer, each) for each in layer.passes)
     yield Change(CALIBRATE, max(layer.cycles - after, 0))
+
+
+def _pooling(layer: Layer, done: Pass) -> float:
+    """What is left of a pass with no MACs. Scales and adds join the convolution before them."""
+    job = done.job
+    if isinstance(job, ArrayJob):
+        is_pool = job.conv.weights[0].size > 1 or job.step(MaxPool)
+        return done.work.array if is_pool else 0
+    if isinstance(job, VectorJob) and isinstance(job.gather, net.Pool):
+        return _values(layer) * math.prod(job.gather.window)
+    return 0
 
 
 def _values(layer: Layer) -> int:

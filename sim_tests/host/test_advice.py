@@ -1,6 +1,7 @@
 """Each piece of advice is followed, and its promise compared with the plan of the changed model."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import pytest
 import host
 from host import advice, compiler, demo
 from host.api import loading
+from host.ir.network import Conv
 from host.tools import check
-from hw.config import SHIPPED
+from hw.config import SHIPPED, TINY
 from sim_tests.command import xnorite
 from sim_tests.qonnx_oracle import Sketch
+from sim_tests.random_layers import random_layer, random_network
 
 IMAGENET = {"mean": (123.7, 116.3, 103.5), "std": (58.4, 57.1, 57.4)}
 
@@ -274,6 +277,15 @@ def test_a_quantiser_is_advised_where_calibration_is_not_to_be_had(tmp_path, cha
     assert row.saving == pytest.approx(before - after, rel=0.25)
 
 
+def test_calibration_is_not_promised_for_a_pool_that_the_array_does_already(tmp_path):
+    net = Net(1, 3, 64, 64)
+    pool = net.node("GlobalAveragePool", net.layer("x", 3, 32))
+    net.layer(pool, 32, 10, 1)
+    with host.open_device("numpy") as device:
+        report = device.run(host.load(net.save(tmp_path / "m.onnx")), noise(3, 64, 64)[:1]).report
+    assert "window" in rows(report)[pool]["why"] and "calibrate" not in rows(report)[pool]["fix"]
+
+
 def test_nearest_upsampling_saves_what_was_planned(tmp_path):
     def model(mode):
         net, x = started(side=8)
@@ -299,6 +311,20 @@ def test_a_batch_is_advised_until_there_is_one():
     one, many = (rows(check.examine(model, samples=n).report)[dense["name"]] for n in (1, 16))
     saved = one["cycles"] - many["cycles"] / 16
     assert one["saving"] == round(saved) and dense["saving"] == pytest.approx(saved, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_network_can_be_explained(seed):
+    config = (SHIPPED, TINY)[seed // 2 % 2]
+    network, x = (random_layer, random_network)[seed % 2](seed, config.num_pe)
+    ops = [replace(op, macs=1) if isinstance(op, Conv) and seed % 5 else op for op in network.ops]
+    network = replace(network, ops=tuple(ops))
+    plan = compiler.Plan(network, config)
+    predicted = compiler.prediction(plan, 1)["layers"]
+    for row, layer in zip(advice.explained_rows(network, plan, plan.executable(1)), predicted):
+        assert 0 <= row.saving <= layer["cycles"]
+        assert (row.why and row.fix) or layer["cycles"] <= 101
+    advice.explained_rows(network, plan, plan.executable(1), samples=len(x) + 1)
 
 
 def test_a_layer_at_the_arrays_peak_gets_no_advice(tmp_path):
