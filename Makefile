@@ -15,6 +15,7 @@ test: .venv/.tests
 
 test-long: .venv/.tests
 	@.ci/need c++:g++ iverilog:iverilog /usr/share/datasets/fashion-mnist:dataset-fashion-mnist
+	$(BIN)/pip install --quiet --editable '.[photographs]'
 	$(PYTEST) -m long
 	$(BIN)/python -m sim_tests.mutation
 	sim_tests/armhf/run

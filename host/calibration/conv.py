@@ -17,6 +17,7 @@ from host.lowering import conv_parts, steps
 from host.lowering.grids import QuantisedWeights
 
 _FEW_PLANES = 5
+_LIKE_WIDTHS = 4
 _PIXEL_PADDING_ERROR = 1.0
 """In grey levels. A mean of 127.5 is padded with 128, so that the host need not touch pixels."""
 
@@ -40,7 +41,10 @@ def convolve(b: Builder, node: g.Conv, grid: QuantisedWeights | None, parts: Par
     mixes = grid is not None and node.weights.shape[3] > 1
     own = None if grid is None else _own_weights(b, node, grid, x)
     few_bits = grid is not None and weights.planes(grid) <= _FEW_PLANES
-    if _pad_code(b, node, x) is None or (few_bits and own is None and b.on_host(x)):
+    # Few-bit weights on pixels are worth a lookup. And 8-bit weights cannot also make up for
+    # inputs whose codes are of very different fineness.
+    unfit = own is None and ((few_bits and b.on_host(x)) or _mixes_widths(b, x))
+    if unfit or _pad_code(b, node, x) is None:
         x = forms.narrow(b, parts, Need(centre=node.pad_value, uniform=mixes), afresh=True)
         own = None if grid is None else _own_weights(b, node, grid, x)
     values, unit, gains = own or weights.rounded(node, x.scale)
@@ -79,6 +83,11 @@ def _own_weights(
     (low, high), pad = b.bounds(x.tensor), _pad_code(b, node, x) or 0
     own = weights.kept(node, grid, x.scale, span=max(high, pad) - min(low, pad))
     return None if own is not None and own.gains is not None and b.on_host(x) else own
+
+
+def _mixes_widths(b: Builder, x: Part) -> bool:
+    spans = np.ptp(b.ranges[x.tensor], axis=0)
+    return bool(spans.max() > _LIKE_WIDTHS * spans[spans > 0].min(initial=net.NARROW_SPAN))
 
 
 def _response(node: g.Conv, kernel: Array, per_channel: Array) -> Array:

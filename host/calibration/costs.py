@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING
 
@@ -48,13 +48,15 @@ class Cost:
         return math.sqrt(self.total_noise / (self.signal or 1))
 
 
-def measure(rounded: Rounded, tensors: Mapping[str, Array]) -> dict[str, Cost]:
-    """The cost of each layer that stores a result. `tensors` has all of the network's."""
+def measure(rounded: Rounded, made: Iterable[tuple[str, Array]]) -> dict[str, Cost]:
+    """The cost of each layer that stores a result. `made` gives each tensor of the network."""
     graph, network = rounded.graph, rounded.network
     layers = {op.output: op.name for op in network.ops}
     checkpoints = defaultdict(list)
     for part in rounded.checkpoints:
         checkpoints[part.place.tensor].append(part)
+    wanted = {*network.inputs, *(part.tensor for part in rounded.checkpoints)}
+    tensors = {name: x for name, x in made if name in wanted}
     last_reader = {name: node for node in graph.nodes for name in node.inputs}
 
     # `free` is float throughout. `held` takes the integer model's values wherever it has them.

@@ -110,14 +110,8 @@ def floats(b: Builder, parts: Parts) -> Part:
             name, shape = b.readers.makers[place.tensor].name, b.graph.shapes[place.tensor]
             inputs = [part.tensor for part in done]
             node = g.Concat(name, tuple(inputs), place.tensor)
-            done = [
-                b.part(
-                    b.host(Layer, inputs, name=name, reason=_JOIN, shape=shape, node=node),
-                    1.0,
-                    0.0,
-                    place,
-                )
-            ]
+            joined = b.host(Layer, inputs, name=name, reason=_JOIN, shape=shape, node=node)
+            done = [b.part(joined, 1.0, 0.0, place)]
         b.made[key] = done[0]
     return b.made[key]
 
@@ -178,7 +172,10 @@ def _joined(b: Builder, parts: Parts, place: Place) -> Part:
 
 
 def _floats(b: Builder, part: Part, reason: HostFallback) -> Part:
-    return hosted.to_float(b, passes.without_add(b, part), reason)
+    result = hosted.to_float(b, passes.without_add(b, part), reason)
+    if result is not part:
+        b.checkpoints.append(result)
+    return result
 
 
 def _kept_as_stream(b: Builder, part: Part, adds: list[End]) -> Part:

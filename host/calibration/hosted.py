@@ -31,7 +31,8 @@ def to_float(b: Builder, part: Part, reason: HostFallback = CONVERSION) -> Part:
         steps=part.steps,
         float32_exact=b.is_float(part),
     )
-    return b.part(tensor, 1.0, 0.0, part.place)
+    ones = np.ones(part.channels)
+    return Part(tensor, ones, 0 * ones, b.expected(part.place), part.place)
 
 
 def to_integer(b: Builder, part: Part, limits: net.Pair) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from host.calibration import hosted, passes
-from host.calibration.fitting import Grid
+from host.calibration.fitting import SPAN, Grid
 from host.calibration.parts import Builder, Part
 from host.calibration.statistics import Array
 from host.ir import graph as g
@@ -20,8 +20,10 @@ from host.lowering.thresholds import first_reaching
 from host.lowering.values import HostFallback
 
 _QUICK_THRESHOLDS = 3
-_FIRST_EDGE = {"half_even": 0.5, "half_away": 0.5, "half_up": 0.5, "half_down": 0.5, "floor": 1.0}
+_FIRST_EDGE = {"floor": 1.0, "ceil": 0.0, **{r: 0.5 for r in g.ROUNDINGS if "half" in r}}
 """How far above a code the next one starts, for the roundings whose steps are all alike."""
+_ABOVE_ZERO = {"up": "ceil", "down": "floor"}
+_TIES_FALL = ("ceil", "half_down")
 _TIE = 2.0**-24
 
 
@@ -170,38 +172,46 @@ def _thresholds(b: Builder, part: Part, low: int, high: int) -> str:
 
 def _requantised(b: Builder, part: Part, quantiser: Quantiser, mirrored: Array | bool) -> str:
     """For a staircase with even steps."""
-    index, low, high = quantiser.position, quantiser.low, quantiser.high
+    index = quantiser.position
     before, (rounding, *after) = quantiser.head[:index], quantiser.head[index:]
     clamps = [step for step in after if steps.as_clamp(step) is not None]
-    if quantiser.bipolar and not isinstance(rounding, g.Sign):
-        low, high = 0, 1
-    ones = np.ones(part.channels)
+    low, high = (0, 1) if quantiser.bipolar else (quantiser.low, quantiser.high)
+    digits = max(1, ((high - low).bit_length() + 1) // 2)
     if isinstance(rounding, g.Sign):
-        size = np.abs(b.calibration.guarded(rounding.inputs[0])).max(axis=0)[part.place.channels]
-        size = np.where(size > 0, size, 1)
-        rises_at_zero = rounding.at_zero > 0 or (rounding.at_zero == 0 and high == 0)
-        tie = _TIE if rises_at_zero else -_TIE
-        scaled = (steps.arithmetic("div", 2 * size), steps.arithmetic("add", 0.5 + tie))
-        if clamps and not quantiser.bipolar and high - low != 1:
+        if clamps:
             raise HostFallback("its sign is clamped")
-        low, high, clamps = 0, 1, []
+        low, high, scaled = 0, 1, _sign(b, part, rounding, never_positive=quantiser.high == 0)
     elif isinstance(rounding, g.MultiThreshold):
         scaled = _even_thresholds(rounding)
-    elif isinstance(rounding, g.Round) and rounding.mode in _FIRST_EDGE:
-        scaled = (steps.arithmetic("add", 0.5 - _FIRST_EDGE[rounding.mode]),)
     else:
-        raise HostFallback("its quantiser's steps are uneven")
+        assert isinstance(rounding, g.Round)
+        scaled = _rounding(rounding, low, finest=4**digits / SPAN)
 
     # `scaled` has made the quantiser a plain rounding to the nearest of `low` to `high`.
     chain = (*before, *scaled, *clamps, g.Clip("", (), "", low, high))
-    direction = np.where(mirrored, -ones, ones)
-    edge = np.where(mirrored, high + 0.5, low - 0.5) * ones
+    ones = np.ones(part.channels)
+    edge, step = np.where(mirrored, high + 0.5, low - 0.5) * ones, np.where(mirrored, -ones, ones)
     if quantiser.bipolar:
-        grid = Grid(edge, direction / 2, digits=1, base=-1, even=True)
+        grid = Grid(edge, step / 2, digits, base=-1, even=True)
     else:
-        digits = max(1, ((high - low).bit_length() + 1) // 2)
-        grid = Grid(edge, direction, digits, base=quantiser.low)
+        grid = Grid(edge, step, digits, base=quantiser.low)
     return passes.requantise(b, replace(part, steps=chain), grid)
+
+
+def _sign(b: Builder, part: Part, step: g.Sign, never_positive: bool) -> Steps:
+    """Two levels. A third for an exact 0 is lost, unless it is one of only two that occur."""
+    size = np.abs(b.guarded(part.place._replace(tensor=step.inputs[0]))).max(axis=0)
+    tie = _TIE if step.at_zero > 0 or (step.at_zero == 0 and never_positive) else -_TIE
+    divisor = 2 * np.where(size > 0, size, 1)
+    return steps.arithmetic("div", divisor), steps.arithmetic("add", 0.5 + tie)
+
+
+def _rounding(step: g.Round, low: int, finest: float) -> Steps:
+    """`finest` is the least that the datapath can tell apart, in codes."""
+    mode = _ABOVE_ZERO.get(step.mode, step.mode) if low >= 0 else step.mode
+    if mode not in _FIRST_EDGE:
+        raise HostFallback("its quantiser's steps are uneven")
+    return (steps.arithmetic("add", 0.5 - _FIRST_EDGE[mode] - finest * (mode in _TIES_FALL)),)
 
 
 def _even_thresholds(step: g.MultiThreshold) -> Steps:

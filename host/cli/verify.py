@@ -1,6 +1,7 @@
 """Compare the model in float, the integer model and the device, layer by layer.
 
 It ends with status 1 at a fault. A near-tie, where rounding may go either way, is not one.
+With --calibrate, it shows what the rounding costs.
 """
 
 from __future__ import annotations
@@ -46,7 +47,8 @@ def execute(args: argparse.Namespace) -> int:
                 total = total.merge(found) if total else found
                 progress(stop)
     assert total is not None
-    _show(total, args.device, len(samples))
+    (_show_rounding if args.calibrate else _show_exactness)(total, args.device)
+    _show_device(total, args.device, len(samples))
     return int(not total.ok)
 
 
@@ -56,7 +58,26 @@ def _on_device(layer: Layer) -> str:
     return "same" if layer.device_checked else "-"
 
 
-def _show(found: Verification, device: str, samples: int) -> None:
+def _show_rounding(found: Verification, device: str) -> None:
+    head = ["layer", ">values", ">own error", ">total error", ">saturated", device]
+    rows = []
+    for layer in found.layers:
+        cost, figures = layer.rounding, ["-"] * 3
+        if cost.values:
+            figures = [f"{cost.own_error:.2%}", f"{cost.total_error:.2%}", f"{cost.saturated:,}"]
+        rows.append([layer.name, f"{layer.elements:,}", *figures, _on_device(layer)])
+    terminal.say("", *terminal.table(head, rows), "")
+    terminal.say(
+        "Errors are against float, as the root of the mean square, relative to that of the values.",
+        "A layer's own error is on the inputs that it got; the total includes earlier layers'.",
+        "Saturated values lay beyond the calibrated range: more varied samples would widen it.",
+        "",
+    )
+    worst = max(found.layers, key=lambda layer: layer.rounding.own_error)
+    terminal.say(f"Rounding costs most in {worst.name}: {worst.rounding.own_error:.2%}.")
+
+
+def _show_exactness(found: Verification, device: str) -> None:
     head = ["layer", ">values", ">float error", ">near-ties", ">float faults", device]
     rows = [
         [
@@ -84,6 +105,9 @@ def _show(found: Verification, device: str, samples: int) -> None:
     else:
         but = ", but for near-ties" if found.near_tie else ""
         terminal.say(f"The integer model agrees with float{but}.")
+
+
+def _show_device(found: Verification, device: str, samples: int) -> None:
     if found.device_fault:
         terminal.say(f"FAULT: {device} differs from the integer model. {found.device_fault}")
     else:

@@ -4,7 +4,8 @@ Each layer is judged on the inputs that it really got, so one fault does not hid
 
 The device must equal the integer model bit for bit. The integer model cannot always equal float:
 where a value lies within rounding of a quantiser's boundary, either code is right. That is a
-*near-tie*. Anything else is a *fault*.
+*near-tie*. Anything else is a *fault*. A calibrated model is meant to differ from float, so
+there the difference is measured, and is no fault.
 
 Both comparisons go through the network together, and hold only the tensors still to be read.
 """
@@ -17,7 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from host.api.model import LoadedModel, SourceModel
+from host.api.calibrated import CalibratedModel
+from host.api.model import CompiledModel, LoadedModel, SourceModel
+from host.calibration import costs
 from host.ir import network as net
 from host.tools.verify import against_device, against_float
 from host.tools.verify.findings import Array, Difference, Findings, Layer, Verification
@@ -39,8 +42,11 @@ def verify(model: LoadedModel, x: Any, device: Any = None, first_sample: int = 0
             some = slice(start, start + together)
             findings = Findings(network, numbers[some])
             _verify(model, network, [each[some] for each in inputs], device, findings)
-            has_graph = isinstance(model, SourceModel)
-            found.append(Verification(tuple(findings.layers.values()), has_graph, **findings.first))
+            layers, has_graph = (
+                tuple(findings.layers.values()),
+                not isinstance(model, CompiledModel),
+            )
+            found.append(Verification(layers, has_graph, **findings.first))
     return functools.reduce(Verification.merge, found)
 
 
@@ -51,5 +57,9 @@ def _verify(
     if isinstance(model, SourceModel):
         with np.errstate(all="ignore"):
             against_float.compare(model.graph, model.lowering_of(network), tensors, findings)
+    elif isinstance(model, CalibratedModel):
+        with np.errstate(all="ignore"):
+            for name, cost in costs.measure(model.lowering_of(network), tensors).items():
+                findings.add(Layer(name, rounding=cost))
     for _ in tensors:
         pass

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from host.calibration.costs import Cost
 from host.ir import network as net
 
 Array = NDArray[Any]
@@ -42,6 +43,8 @@ class Layer:
     device_checked: bool = False
     """False if it runs on the host, or if the device never stores its result."""
     device_faults: int = 0
+    rounding: Cost = field(default_factory=Cost)
+    """What calibration costs. It covers no values if the layer stores no rounded result."""
 
     def merge(self, other: Layer) -> Layer:
         errors = [error for error in (self.float_error, other.float_error) if error is not None]
@@ -53,6 +56,7 @@ class Layer:
             self.float_faults + other.float_faults,
             self.device_checked or other.device_checked,
             self.device_faults + other.device_faults,
+            self.rounding + other.rounding,
         )
 
 
