@@ -88,8 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         target.add_argument(
             "--estimate", action="store_true", help="only estimate the area, with Yosys"
         )
-    one_row = dataclasses.replace(SHIPPED, rows=1)
-    target = add_target("ecp5", "place and route the core on an ECP5, for its timing", one_row)
+    target = add_target("ecp5", "place and route the core on an ECP5, for its timing", ecp5.CONFIG)
     target.add_argument("--seed", type=int, default=1, metavar="N", help="the placer's seed")
     return parser
 

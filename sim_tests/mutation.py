@@ -28,6 +28,7 @@ class Fault(NamedTuple):
 _RANDOM = "system/test_random_layers.py -k tiny"
 _BUS, _QUEUES, _UNITS = "formal/test_bus.py", "formal/test_queues.py", "unit/test_units.py"
 _TILINGS = "system/test_tilings.py"
+_POST, _LISTS = "unit/test_post_process.py", "unit/test_command_lists.py -k tiny"
 _FAULTS = "system/test_faults.py -k"
 
 # fmt: off
@@ -48,8 +49,36 @@ FAULTS = [
           "total << 2", "total << 1", _UNITS),
     Fault("the threshold search misses a tie", "hw/core/threshold_search.py",
           ">= table.data", "> table.data", _UNITS),
-    Fault("the post-processor misses a tie", "hw/core/post_process.py",
-          "magnitude[:size] >= distance", "magnitude[:size] > distance", _RANDOM),
+    Fault("the post-processor's queue forgets the parts of a pixel", "hw/core/post_process.py",
+          "layouts.MAX_PARTS * CODE_DIGITS", "CODE_DIGITS", f"{_QUEUES} -k post"),
+    Fault("a sum saturates a bit too late", "hw/core/requantiser.py",
+          " | ~halve & (total[size] != negative)", "", _POST),
+    Fault("a finely shifted product wraps", "hw/core/requantiser.py",
+          "beyond |= ~fine &", "beyond |= fine &", _POST),
+    Fault("a short channel inherits the last one's words", "hw/core/requantiser.py",
+          "Mux(takes[0] | taken,", "Mux(taken,", _POST),
+    Fault("a window inherits the last one's maximum", "hw/core/pooling.py",
+          "inside.eq(~marks.ends_window)", "inside.eq(1)", _POST),
+    Fault("an even code loses a bit of every digit", "hw/core/pooling.py",
+          "clears_low_bit.eq(starts & settings.even)", "clears_low_bit.eq(settings.even)", _POST),
+    Fault("a window ends with its last pixel's first part", "hw/core/drain.py",
+          "last_part & group.ends_window[0]", "group.ends_window[0]", _POST),
+    Fault("a load of the stream does not give way", "hw/core/stream_buffer.py",
+          "ready.eq(~write.valid)", "ready.eq(1)", _POST),
+    Fault("a store of the stream does not give way", "hw/core/stream_buffer.py",
+          "job.room & ~read.valid", "job.room", _POST),
+    Fault("depthwise weights are unsigned", "hw/core/array.py",
+          "[factor * codes", "[factor.as_unsigned() * codes", _UNITS),
+    Fault("a run's spare words count towards the next run's first cell", "hw/core/picture.py",
+          "Mux(paired.opens_run, 0, count)", "count", _UNITS),
+    Fault("a narrow word leaves the ring in mid-word", "hw/core/weights.py",
+          "Mux(response.payload.last, 1, next_beat << 1)", "next_beat.rotate_left(1)", _UNITS),
+    Fault("a command overtakes the last one's results", "hw/core/pacer.py",
+          "flushed | may_follow", "1", _LISTS),
+    Fault("a conv finishes before an earlier one that drains", "hw/core/conv_sequencer.py",
+          "drains | (awaited != 0)", "drains", _LISTS),
+    Fault("skipped lanes are read", "hw/core/features.py",
+          "delay(m, tap.skipped,", "delay(m, tap.skipped & 0x7E,", _LISTS),
     Fault("padding starts a column late", "hw/core/features.py",
           "x >= width", "x > width", _RANDOM),
     Fault("checksums are not checked", "hw/core/fetch.py",

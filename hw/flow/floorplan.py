@@ -6,15 +6,18 @@ Left alone, nextpnr scatters one memory's blocks over the chip, and cannot route
 import re
 from collections.abc import Collection
 
+from hw import isa
 from hw.flow.board import CORE
 from hw.flow.tools import BuildError
+from hw.lib.ram import WideRam
 
 _COLUMNS = 52
 _PE_ROWS, _OTHER_ROWS = (22, 46), (70, 82)
-_PE_BLOCKS = 3
-"""Two of weights, with the kept sums between them."""
-_WEIGHTS = re.compile(rf"{CORE}\.weight_ring\.lane(\d+)\.memory\.0\.([0-3])")
-_KEPT = re.compile(rf"{CORE}\.post_process\.kept(\d+)\.memory\.0\.0")
+_PAIR_COLUMNS = 6
+"""Each PE has two blocks of weights, with its kept sums between them. As many columns again stay
+free, since its multipliers need the width."""
+_WEIGHTS = re.compile(rf"{CORE}\.weight_ring\.lane(\d+)\.memory\.0\.([0-7])")
+_KEPT = re.compile(rf"{CORE}\.post_process\.kept[$\d]*\.bank(\d+)\.memory\.0\.([0-4])")
 _DATA_FLOW = (
     "monitor",
     "fetch.weights",
@@ -23,6 +26,7 @@ _DATA_FLOW = (
     "sequencer",
     "features",
     "load",
+    "stream_buffer",
     "fetch.stores",
     "store.beats",
     "store.bursts",
@@ -53,12 +57,15 @@ def sites(blocks: Collection[str]) -> dict[str, str]:
 def _place_by_pe(block: str) -> tuple[int, int] | None:
     """(column, row). Even PEs take one row and odd PEs the next, each with half of the bus."""
     if found := _WEIGHTS.fullmatch(block):
-        pair, (odd, second) = int(found[1]), divmod(int(found[2]), 2)
-        return _PE_BLOCKS * pair + 2 * second, _PE_ROWS[odd]
-    if found := _KEPT.fullmatch(block):
-        pair, odd = divmod(int(found[1]), 2)
-        return _PE_BLOCKS * pair + 1, _PE_ROWS[odd]
-    return None
+        in_group, second = divmod(int(found[2]), 2)
+        pe, column = isa.WEIGHT_GROUP_PES * int(found[1]) + in_group, 2 * second
+    elif found := _KEPT.fullmatch(block):
+        pe, column = WideRam.BANK_WORDS * int(found[1]) + int(found[2]), 1
+    else:
+        return None
+    pair, odd = divmod(pe, 2)
+    column += _PAIR_COLUMNS * pair
+    return (column, _PE_ROWS[odd]) if column < _COLUMNS else None
 
 
 def _flow_order(block: str) -> tuple[int, list[str]]:

@@ -53,7 +53,7 @@ class Ram(wiring.Component):
 class WideRam(wiring.Component):
     """A `Ram` of many 32-bit words side by side, since a simulator is slow on one wide signal."""
 
-    _BANK_WORDS = 5
+    BANK_WORDS = 5
     """These fill four block RAMs of 40 bits exactly."""
 
     write: Signal
@@ -81,8 +81,8 @@ class WideRam(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        for index, first in enumerate(range(0, len(self.words), self._BANK_WORDS)):
-            share = slice(first, first + self._BANK_WORDS)
+        for index, first in enumerate(range(0, len(self.words), self.BANK_WORDS)):
+            share = slice(first, first + self.BANK_WORDS)
             written = Cat(self.write_words[share])
             m.submodules[f"bank{index}"] = bank = Ram(len(written), self._depth)
             m.d.comb += [

@@ -12,7 +12,9 @@ from hw.core import array, features, fetch, layouts, load
 from hw.core.array import Array
 from hw.core.conv_sequencer import ConvSequencer
 from hw.core.post_process import PostProcess
+from hw.core.stages import Stage
 from hw.core.store import Store
+from hw.core.stream_buffer import StreamBuffer
 from hw.core.threshold_search import ThresholdSearch
 from hw.core.vector import Vector
 from hw.lib.ram import Ram
@@ -135,7 +137,7 @@ def test_the_vector_unit(tmp_path):
 
 
 def test_the_store_unit(tmp_path):
-    p = core_with(Store, ThresholdSearch)
+    p = core_with(Store, ThresholdSearch, StreamBuffer)
     beats, bursts = (never_overflows(p, f"store.{name}") for name in ("beats", "bursts"))
     qwords = p.unit("search").job.qwords
     valid, again, found = (p.signal(f"search.{name}") for name in ("valid", "again", "found"))
@@ -146,6 +148,7 @@ def test_the_store_unit(tmp_path):
         4 * searching
         + sending.as_unsigned()
         + qwords.valid
+        + sum(p.signal("stream_buffer.on_the_way"))
         + (p.signal("store.takes_results") | p.signal("store.takes_items"))
         + p.signal("store.valid")
         + p.signal("store.full")
@@ -153,26 +156,43 @@ def test_the_store_unit(tmp_path):
     p.lemma(stored(p, "store.beats") + coming <= beats.depth)
     p.lemma(stored(p, "store.bursts") + bursts.i.valid + coming <= bursts.depth)
     p.reach(qwords.valid)
+    p.reach(p.unit("stream_buffer").job.beats.valid)
     p.check(tmp_path, induction=3, cover=24)
 
 
 def test_the_post_processor(tmp_path):
     p = core_with(ConvSequencer, features.FeatureBuffer, Array, PostProcess)
     queue, unit = never_overflows(p, "post_process.queue"), p.unit("post_process")
+    drain, halt = p.unit("post_process.drain"), p.signal("halt")
 
-    def age(event):
-        cycles = Signal(8, init=255)
-        p.m.d.sync += cycles.eq(Mux(event, 0, cycles + (cycles != 255)))
-        return cycles
+    # A bit for each coming cycle in which a result may reach the queue.
+    marks, due = drain.marks, Signal(Stage.EMIT + 4)
+    codes = marks.ends_window & (marks.settings.output == isa.Output.CODES)
+    promised = marks.sends_beat << Stage.MULTIPLY | Mux(codes, 0b1111 << Stage.EMIT, 0)
+    p.m.d.sync += due.eq(Mux(halt, 0, due >> 1 | promised))
+    p.lemma(due[0], when=queue.i.valid)
 
-    # Results stop coming a fixed time after `room` has fallen, and come at one a cycle at most.
-    closed, drained = age(unit.room.available), age(unit.array.done.valid)
-    to_drain, drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED), 8 * SHIPPED.rows
-    p.lemma(stored(p, "post_process.queue") <= queue.depth - 100 + closed)
-    p.lemma(closed <= drained + to_drain)
+    # The results that the group in the drain has yet to promise.
+    group = unit.array.done.payload.shape()(p.signal("post_process.drain.group"))
+    beats = Mux(marks.quarter == 0, isa.WIDE_BEATS - marks.turn, 0)
+    digits = 4 * (layouts.MAX_PARTS - marks.quarter - (marks.turn != 0))
+    this_pixel = Mux(marks.settings.output == isa.Output.SUMS, beats, digits)[:5]
+    left = p.wire(Mux(group.valid[0], this_pixel + 16 * sum(group.valid[1:]), 0))
+    p.lemma(marks.turn <= marks.settings.last_part_cycle)
 
-    group = unit.array.done.payload.shape()(p.signal("post_process.group"))
-    with_work = p.signal("post_process.draining") & group.valid.any()
-    p.lemma((drained < drain) & (group.valid << (drained >> 3) < 1 << SHIPPED.rows), when=with_work)
-    p.lemma(p.signal("post_process.turn") == drained[:3], when=with_work & group.output.is_int32)
-    p.check(tmp_path, induction=to_drain + 2, cover=40)
+    # Groups stop coming a fixed time after `room` has fallen. Until then, a result a cycle comes.
+    closed = Signal(6)
+    p.m.d.sync += closed.eq(Mux(unit.feedback.room | halt, 0, closed + ~closed.all()))
+    to_drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED)
+    level = p.wire(stored(p, "post_process.queue"))
+    p.lemma(level <= queue.depth - 108 + closed)
+    p.lemma(~unit.array.done.valid, when=closed >= to_drain)
+    p.lemma(level + _count(due) + left <= queue.depth, when=closed >= to_drain)
+    p.reach(queue.i.valid & p.past(codes, Stage.EMIT + 1))
+    p.check(tmp_path, induction=len(due) + 2, cover=40)
+
+
+def _count(bits):
+    """Of the ones. A balanced tree is narrower than a chain."""
+    half = len(bits) // 2
+    return _count(bits[:half]) + _count(bits[half:]) if half else bits

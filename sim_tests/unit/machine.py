@@ -159,7 +159,7 @@ class Machine:
         x, y = (signed(position, isa.COORDINATE_BITS) for position in (x + tap.dx, y + tap.dy))
         inside = 0 <= x < c.width and 0 <= y < c.height
         codes = self.features[(address + tap.offset) % len(self.features)] if inside else tap.pad
-        return codes * ((LANES < tap.lanes) & (tap.skipped >> LANES // isa.LANE_GROUP & 1 == 0))
+        return codes * ((tap.lanes > LANES) & (tap.skipped >> LANES // isa.LANE_GROUP & 1 == 0))
 
     def _finish(self, c, values, entry):
         """Lanes beyond a part's share, which may hold anything, are 0 here."""

@@ -60,8 +60,23 @@ class RandomList:
             self._conv(*table)
             if self.rng.random() < 0.3:
                 self._use_the_other_half()
-        self._conv(*tables[0], drains=1, keeps=1, split=0)
-        self._store_stream(self._first, min(self._half, 80), after_convs=self._count(isa.Conv))
+        self._end_with_a_race(tables[0])
+
+    def _end_with_a_race(self, table):
+        """A store waits for the last window of a conv that drains, as a quicker conv follows it."""
+        quiet = {"output": isa.Output.KEEP, "split": 0, "adds": 0, "depthwise": 0, "last_digit": 0}
+        single = dict.fromkeys(("last_pool_x", "last_pool_y", "last_y", "last_image"), 0)
+        first, _, *words = table
+        windows = self._conv(*table, **quiet, **single, keeps=1, drains=1)
+        convs = self._count(isa.Conv)
+        self._conv(first, 1, *words, **quiet, **single, keeps=0, drains=0, last_x=0, last_block=0)
+        # All the weights are there long before, since the convs wait for one more load.
+        racing = self.commands[-3]
+        self._load(isa.Target.TAPS, 2, local=2 * 127, after_convs=convs - 1, deadline=1 << 20)
+        self._load(isa.Target.TAPS, 2, local=2 * 127, last_0=40, deadline=1 << 20)
+        racing.after_loads = self._count(isa.Load)
+        self._store_stream(self._first + windows - 1, 1, after_convs=convs)
+        self._store_stream(self._first, min(self._half, 80))
 
     def _count(self, kind):
         return sum(isinstance(command, kind) for command in self.commands)
@@ -172,6 +187,7 @@ class RandomList:
         elif c.output == isa.Output.CODES:
             lanes = np.full(pes >> c.split, 3)
             self._store(isa.Source.CODES, windows * (c.last_digit + 1), to_qword(lanes))
+        return windows
 
     def _weights(self, c, pes):
         words = (c.last_block + 1) * c.block_words

@@ -10,18 +10,30 @@ from hw.core import enums
 
 @pytest.mark.parametrize(
     ("kind", "predicate"),
-    [(isa.Output, "is_int32"), (isa.Source, "is_int32"), (isa.Source, "uses_vector_unit")],
+    [(isa.Source, "comes_in_beats"), (isa.Source, "uses_vector_unit")],
 )
 def test_a_signal_acts_as_the_member_that_it_holds(kind, predicate):
     signal = Signal(enums.shape(kind))
-    selected = signal.select({member: 10 + member for member in kind})
 
     async def bench(ctx):
         for member in kind:
             ctx.set(signal, member)
             assert ctx.get(getattr(signal, predicate)) == getattr(member, predicate)
-            assert ctx.get(selected) == 10 + member
             assert [other for other in kind if ctx.get(signal == other)] == [member]
+
+    simulator = Simulator(Module())
+    simulator.add_testbench(bench)
+    simulator.run()
+
+
+def test_a_signal_selects_the_case_of_its_member():
+    signal = Signal(enums.shape(isa.Carry))
+    selected = signal.select({member: 10 + member for member in isa.Carry})
+
+    async def bench(ctx):
+        for member in isa.Carry:
+            ctx.set(signal, member)
+            assert ctx.get(selected) == 10 + member
 
     simulator = Simulator(Module())
     simulator.add_testbench(bench)

@@ -2,14 +2,17 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from amaranth import Cat, Const, Module, Signal
+from amaranth.hdl import Fragment
 
 from hw import isa
 from hw.lib import bitslice
 from hw.lib.loops import Loops
+from hw.lib.multiplier import Multiplier
 from hw.lib.ram import Ram
 from hw.lib.streams import Queue, SkidBuffer
 from sim_tests.unit.bench import receive, sender, simulate, word
@@ -95,3 +98,21 @@ def test_a_command_survives_packing_and_refuses_what_does_not_fit(kind):
     for value in (-1, 1 << isa.COUNT_BITS):
         with pytest.raises(ValueError, match=f"after_loads={value} does not fit"):
             kind(after_loads=value).encode()
+
+
+@pytest.mark.parametrize("platform", [None, SimpleNamespace(multiplier_bits=18)])
+def test_a_multiplier_is_the_same_in_one_piece_or_in_four(platform):
+    dut, rng = Multiplier(27), random.Random(0)
+    edges = [-(1 << 26), -(1 << 13), -1, 0, (1 << 13) - 1, 1 << 13, (1 << 26) - 1]
+    numbers = edges + [rng.randrange(-(1 << 26), 1 << 26) for _ in range(8)]
+    pairs = [(a, b) for a in numbers for b in numbers]
+
+    async def bench(ctx):
+        products = []
+        for a, b in pairs + [(0, 0)] * Multiplier.LATENCY:
+            ctx.set(dut.a, a)
+            ctx.set(dut.b, b)
+            products.append((await ctx.tick().sample(dut.product))[-1])
+        assert products[Multiplier.LATENCY :] == [a * b for a, b in pairs]
+
+    simulate(Fragment.get(dut, platform), bench)

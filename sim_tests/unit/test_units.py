@@ -1,13 +1,11 @@
 """The core's arithmetic and addressing units, each alone against its definition in `hw.isa`."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 from hw import isa
 from hw.config import TINY
-from hw.core import array, layouts
+from hw.core import array, layouts, weights
 from hw.core.picture import PicturePacker
 from hw.core.pixels import PixelCounter
 from hw.core.threshold_search import ThresholdSearch
@@ -31,15 +29,15 @@ def test_the_array_multiplies_and_joins_steps():
     dut, rng, lanes = array.Array(TINY), np.random.default_rng(0), TINY.num_pe
     carries = [isa.Carry.CLEAR, isa.Carry.KEEP, isa.Carry.DOUBLE, isa.Carry.QUADRUPLE]
     codes = rng.integers(0, 4, (len(carries), TINY.rows, 2, lanes))
-    weights = rng.choice([-1, 1], (len(carries), TINY.num_pe, 2, lanes))
+    signs = rng.choice([-1, 1], (len(carries), TINY.num_pe, 2, lanes))
     expected = 0
-    for factor, x, w in zip((0, 1, 2, 4), codes, weights):
+    for factor, x, w in zip((0, 1, 2, 4), codes, signs):
         excess = [sum(isa.PAIR_EXCESS[pair] for pair in zip(*pe)) for pe in w]
         expected = factor * expected + np.einsum("rtl,ptl->rp", x, w) + excess
 
     async def feed_weights(ctx):
         await ctx.tick().repeat(array.WEIGHT_LAG)
-        for w in weights:
+        for w in signs:
             qwords = [qword((a < 0) + 2 * (a != b)) for a, b in w]
             for index, beat in enumerate(dut.weights.beats):
                 ctx.set(beat, word(qwords[2 * index :][:2], layouts.QWORD))
@@ -55,6 +53,36 @@ def test_the_array_multiplies_and_joins_steps():
         await ctx.tick().repeat(array.latency(TINY) - array.DONE_LEAD - 1)
         assert ctx.get(dut.outputs.done.valid)
         await ctx.tick().repeat(array.DONE_LEAD)
+        assert [[ctx.get(total) for total in row] for row in dut.outputs.sums] == expected.tolist()
+
+    simulate(dut, bench, feed_weights)
+
+
+def test_depthwise_steps_multiply_each_lane_by_its_own_weight():
+    dut, rng = array.Array(TINY), np.random.default_rng(0)
+    carries = [isa.Carry.CLEAR, isa.Carry.QUADRUPLE, isa.Carry.KEEP]
+    codes = rng.integers(0, 4, (len(carries), TINY.rows, 2, TINY.num_pe))
+    factors = rng.integers(-256, 256, (len(carries), TINY.num_pe))
+    codes[..., 0], factors[:, 0] = 3, -256
+    terms = (codes[:, :, 0] + 4 * codes[:, :, 1]) * factors[:, None]
+    expected = (4 * terms[0] + terms[1] + terms[2]) % (1 << isa.ACCUMULATOR_BITS)
+
+    async def feed_weights(ctx):
+        await ctx.tick().repeat(array.WEIGHT_LAG)
+        for step in factors:
+            for beat, pair in zip(dut.weights.beats, step.reshape(-1, 2)):
+                ctx.set(beat, word(pair, layouts.QWORD))
+            await ctx.tick()
+
+    async def bench(ctx):
+        marks = {"step": 1, "group": {"settings": {"depthwise": 1}}}
+        for carry, x in zip(carries, codes):
+            ctx.set(dut.inputs.control, marks | {"carry": carry, "last": carry is carries[-1]})
+            for port, taps in zip(dut.inputs.codes, x):
+                ctx.set(port, list(map(qword, taps)))
+            await ctx.tick()
+        ctx.set(dut.inputs.control, {})
+        await ctx.tick().repeat(array.latency(TINY) - array.depthwise_lead(TINY) - 1)
         assert [[ctx.get(total) for total in row] for row in dut.outputs.sums] == expected.tolist()
 
     simulate(dut, bench, feed_weights)
@@ -88,24 +116,60 @@ def test_pixels_come_in_pooling_windows_and_fill_groups_across_lines():
     simulate(dut, bench)
 
 
-def test_the_packer_puts_eight_pixels_in_the_lanes():
-    dut, pixels = PicturePacker(), np.random.default_rng(0).integers(0, 256, (12, 4))
-    parcels = [
-        {"write": {"address": 16 * i, "data": word(beat, 8)}, "ends_command": i == 2}
-        for i, beat in enumerate(pixels.reshape(3, 16))
+@pytest.mark.parametrize(("words", "tall"), [(1, 0), (3, 0), (2, 1), (5, 1)])
+def test_the_packer_puts_the_latest_words_in_the_lanes(words, tall):
+    dut, lines = PicturePacker(), np.random.default_rng(0).integers(0, 256, (2, 16, 4))
+    sent = [
+        {
+            "parcel": {
+                "write": {"address": 100 * line + i, "data": word(beat, 8)},
+                "ends_command": (line, i) == (1, 3),
+            },
+            "opens_run": i == 0,
+            "style": {"last_word": words - 1, "tall": tall, "is_upper_line": tall and line == 0},
+        }
+        for line in range(2)
+        for i, beat in enumerate(lines[line].reshape(4, 16))
     ]
-    newest_first = np.vstack([pixels[::-1], np.zeros((8, 4), int)])
+
+    def latest(history, count):
+        return np.vstack([history[::-1], np.zeros((8, 4), int)])[:count].ravel()
+
+    expected = []
+    for line in range(tall, 2):
+        for cell, end in enumerate(range(words, 17, words)):
+            lanes = latest(lines.reshape(-1, 4)[: 16 * line + end], 8)
+            if tall:
+                lanes = np.concatenate([latest(lines[1, :end], 4), latest(lines[0, :end], 4)])
+            digits = [qword(lanes >> 2 * digit & 3) for digit in range(4)]
+            expected += [(100 * line + 4 * cell + i, word(digits[i:][:2], 64)) for i in (0, 2)]
 
     async def bench(ctx):
-        found = await receive(ctx, dut.o, 2 * len(pixels))
-        for (pixel, half), parcel in zip(itertools.product(range(12), range(2)), found):
-            lanes = newest_first[11 - pixel :][:8].ravel()
-            digits = [qword(lanes >> 2 * digit & 3) for digit in (2 * half, 2 * half + 1)]
-            assert parcel.write.data == word(digits, layouts.QWORD)
-            assert parcel.write.address == 4 * pixel + 2 * half
-        assert [parcel.ends_command for parcel in found] == [0] * 23 + [1]
+        found = await receive(ctx, dut.o, 1)
+        while not found[-1].ends_command:
+            found += await receive(ctx, dut.o, 1, pause=0.3 if len(found) % 3 else 0.97)
+        assert [(p.write.address, p.write.data) for p in found if p.write.mask] == expected
 
-    simulate(dut, bench, sender(dut.i, parcels))
+    simulate(dut, bench, sender(dut.i, sent))
+
+
+def test_narrow_words_fill_only_their_groups_of_the_ring():
+    dut, rng = weights.WeightRing(TINY), np.random.default_rng(0)
+    bursts = [[int(beat) for beat in rng.integers(0, 1 << 60, count)] for count in (4, 2, 2, 4)]
+    commands = [{"address": 10, "words": 2, "last_group": group} for group in (0, 1)]
+    responses = [{"data": beat, "last": beat == burst[-1]} for burst in bursts for beat in burst]
+
+    async def bench(ctx):
+        asked = await receive(ctx, dut.reader.request, 4)
+        assert [(r.address, r.beats) for r in asked] == [(5, 2), (7, 2), (5, 4), (9, 4)]
+        await sender(dut.reader.response, responses)(ctx)
+        for address, burst in enumerate(bursts):
+            ctx.set(dut.access.address, address)
+            await ctx.tick().repeat(weights.LATENCY)
+            assert [ctx.get(beat) for beat in dut.word.beats][: len(burst)] == burst
+        assert ctx.get(dut.access.head) == len(bursts)
+
+    simulate(dut, bench, sender(dut.commands, commands))
 
 
 @pytest.mark.parametrize(("maximum", "relu"), [(0, 0), (0, 1), (1, 0)])
