@@ -8,6 +8,7 @@ import numpy as np
 
 from host.lowering.builder import Builder
 from host.lowering.values import Array, HostFallback
+from host.target.report import CALIBRATE
 
 ERROR = 2.0**-16
 """What one rounding may be off by, relative to the layer's largest value on the test patterns."""
@@ -17,7 +18,7 @@ class Imprecise(HostFallback):
     def __init__(self) -> None:
         super().__init__(
             "32-bit fixed point cannot hold both its worst case and its usual values precisely",
-            "quantise the activations before it",
+            CALIBRATE,
         )
 
 
