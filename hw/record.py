@@ -46,9 +46,9 @@ class Record:
 
     def pack(self) -> int:
         word = 0
-        for field in reversed(dataclasses.fields(self)):
-            value, width = int(getattr(self, field.name)), field.metadata["width"]
-            if not 0 <= value < 1 << width:
-                raise ValueError(f"{field.name}={value} does not fit in {width} unsigned bits")
-            word = word << width | value
+        for name, offset, width, *_ in self.layout():
+            value = int(getattr(self, name))
+            if value >> width:
+                raise ValueError(f"{name}={value} does not fit in {width} unsigned bits")
+            word |= value << offset
         return word

@@ -120,8 +120,11 @@ def _write_cxx(config: Config, waveforms: bool, work: Path) -> None:
         "opt_expr -keepdc t:$and %n",  # it would turn a mask into moves of single bits
         "opt_merge",
         "opt_clean" if waveforms else "opt_clean -purge",
+        # A wire whose bits depend on each other would settle only in a second evaluation.
+        "splitnets -driver",
+        'logger -werror "feedback wires"',
         f"write_cxxrtl -noproc -noflatten -g{4 if waveforms else 0} core.cc",
     ]
     tools.yosys(commands, work)
     source = work / "core.cc"
-    source.write_text(tuning.tune(source.read_text()))
+    source.write_text(tuning.tune(source.read_text(), waveforms))

@@ -11,7 +11,7 @@ _CELL = re.compile(r"^(?=\t// (?:cell|connection|memory))", re.MULTILINE)
 _TOP = "p_core"
 
 
-def tune(source: str) -> str:
+def tune(source: str, waveforms: bool) -> str:
     """The result suits a harness that calls `eval` and `commit` once for each cycle."""
     # With one clock, every evaluation can be its rising edge, which halves the work.
     source = re.sub(r"\tbool posedge_p_\w*clk = .*\n", "", source)
@@ -24,7 +24,8 @@ def tune(source: str) -> str:
     source = re.sub(
         r"(memory_\w+\.update\(.*, ([\w.]+)\.repeat<\d+>\(\)\.val\(\), 0\);)", r"if (\2) \1", source
     )
-    return _split_top(source)
+    # For waveforms, the local variables have twins among the members already.
+    return source if waveforms else _split_top(source)
 
 
 def _split_top(source: str) -> str:
