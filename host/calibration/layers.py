@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -169,7 +170,7 @@ def _upsample(b: Builder, node: g.Upsample, parts: Parts) -> list[Part]:
 
 
 def _moved(
-    b: Builder, node: g.Node, x: Part, kind: type[net.Op], origins: Array, **fields: object
+    b: Builder, node: g.Node, x: Part, kind: type[net.Op], origins: Array, **fields: Any
 ) -> list[Part]:
     """`origins` has the channel of `x` that each of the result's comes from."""
     tensor = b.accelerate(kind, [x.tensor], **fields)

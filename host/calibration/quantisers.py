@@ -163,7 +163,8 @@ def _thresholds(b: Builder, part: Part, low: int, high: int) -> str:
     falling = ends[0] > ends[1]
     levels = (low + 1 + np.arange(max(high - low, 1)))[:, None] - falling
     # A falling channel holds a level up to the last input before it drops to the one below.
-    found = first_reaching(part.at, *b.ranges[part.tensor], levels, np.where(falling, -1, 1))
+    least, greatest = b.ranges[part.tensor]
+    found = first_reaching(part.at, least, greatest, levels, np.where(falling, -1, 1))
     table = np.sort((found - falling).T.astype(np.int64), axis=1)
     return b.accelerate(
         net.Threshold, [part.tensor], name=b.owner(part), table=table, falling=falling, base=low

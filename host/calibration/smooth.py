@@ -51,17 +51,17 @@ def _chain(knots: Array, levels: Array, pivot: int, direction: float, folds: boo
     sizes = np.abs(np.diff(levels) / np.diff(knots))
     sizes = np.maximum(sizes, _LEAST_SLOPE * sizes.max() or 1e-12)
     sizes = np.append(sizes, sizes[-1])
-    chain, slope, height = [], 1.0, knots[0]
+    stretches, ending, slope, height = [], [], 1.0, knots[0]
     for index in range(1, len(knots)):
         height += slope * (knots[index] - knots[index - 1])
         if index == pivot:
             below, above = direction * sizes[index - 1 : index + 1] / slope
-            last = (height, levels[pivot], -below if folds else below, above)
+            ending.append((height, levels[pivot], -below if folds else below, above))
         elif index < len(knots) - 1:
             ratio = sizes[index] / sizes[index - 1]
-            chain.append((height, height, 1.0, ratio))
+            stretches.append((height, height, 1.0, ratio))
             slope *= ratio
-    return [Bend(*np.array(fields)[:, None]) for fields in (*chain, last)]
+    return [Bend(*np.array(fields)[:, None]) for fields in stretches + ending]
 
 
 def _turn(step: g.Function, y: Array) -> int:
