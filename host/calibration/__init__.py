@@ -9,7 +9,8 @@ are its quantised `weights`. `layers` has the rule for each kind of node.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from host.calibration import forms, layers, pools, statistics
 from host.calibration.parts import Builder, Part, Place, makes_sums
 from host.calibration.statistics import Array, Calibration
+from host.errors import XnoriteError
 from host.ir import graph as g
 from host.ir import network as net
 from host.ir.host_ops import Layer
@@ -53,7 +55,7 @@ def lower_graph(calibration: Calibration, signature: Signature, pixels: Pixels) 
         if given
     }
     values: dict[str, list[Part]] = {}
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), _blaming(b):
         for node in graph.nodes:
             b.layer = node.name
             if node in specs:
@@ -69,6 +71,17 @@ def lower_graph(calibration: Calibration, signature: Signature, pixels: Pixels) 
         part for part in b.checkpoints if part.tensor in network.tensors and not b.is_sums(part)
     )
     return Rounded(graph, network, checkpoints, normalise)
+
+
+@contextlib.contextmanager
+def _blaming(b: Builder) -> Iterator[None]:
+    """For work that was put off, and turns out to be impossible when the host wants its result."""
+    try:
+        yield
+    except HostFallback as reason:
+        raise XnoriteError(
+            f"cannot calibrate layer {b.layer!r}: {reason.why}; run the model without calibration"
+        ) from None
 
 
 def _lower_node(b: Builder, node: g.Node, inputs: list[list[Part]]) -> tuple[str, list[Part]]:

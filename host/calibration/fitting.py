@@ -20,6 +20,7 @@ _MULTIPLIER = (1 << 26) - 1
 _SHIFTS = np.array([10, 16, 22, 28])
 _GAINS = (1, 2, -1, -2, 4, -4, 8, -8, 15, -15)
 """From `y` to `v`, in order of precision."""
+_LEAST_GAIN = 1 / 16
 _OFFSETS_TRIED = np.array(sorted(range(-32, 33), key=abs))[:, None]
 _LARGEST_OFFSET = 1 << 25
 """Half of what the sum of an input and its offset may reach."""
@@ -107,6 +108,9 @@ def target(
     anchor = _anchor(first, branch)
     knee = _knee(second, deciding, anchor + residual.mean(axis=0))
     width = np.abs(branch - anchor).max(axis=0) + 2 * np.abs(first.steeper)
+    # A far finer stream would leave the slopes few bits, and the knee no room to slide.
+    steeper = np.where(second.steeper == 0, np.inf, second.steeper)
+    width = np.maximum(width, np.abs(SPAN * grid.fine / steeper) * _LEAST_GAIN)
     return Target(second, branch, knee, knee - anchor, width)
 
 

@@ -76,9 +76,9 @@ def test_sim_equals_the_integer_model(seed, sim, tmp_path):
     assert verify(model, pictures(made.rng, 1, made.shape), sim).ok
 
 
-@pytest.mark.parametrize("seed", [2 * seed + 1 for seed in range(8)])
+@pytest.mark.parametrize("seed", [*range(1, 16, 2), 45])
 def test_random_quantised_networks_lose_little_in_any_layer(seed, tmp_path):
-    """The odd seeds have no exact ties, which rounding may break either way."""
+    """The odd seeds have no exact ties, which rounding may break either way. 45 adds constants."""
     case = random_networks.case(seed)
     path = case.sketch.save(tmp_path / "random.onnx")
     model = host.load(path, case.mean, case.std, calibration=case.pixels)
