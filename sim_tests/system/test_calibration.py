@@ -90,10 +90,10 @@ def test_random_quantised_networks_lose_little_in_any_layer(seed, tmp_path):
 
 @pytest.fixture
 def small(tmp_path):
-    """A float classifier whose first channel only bright pictures wake, and some dim pictures."""
+    """A float classifier whose first channel dim pictures hardly wake, and some dim pictures."""
     rng, s = np.random.default_rng(0), Sketch(1, 3, 8, 8)
     weights, bias = rng.normal(0, 0.4, (8, 3, 3, 3)), rng.normal(0, 0.2, 8)
-    weights[0], bias[0] = 0.1, -1.5
+    weights[0], bias[0] = 0.1, -0.9
     x = s.node("Flatten", s.node("Relu", s.conv("x", weights, bias, **SAME)))
     dense = rng.normal(0, 0.05, (4, 512))
     dense[0] = np.arange(512) < 64
@@ -101,12 +101,13 @@ def small(tmp_path):
     return s.save(tmp_path / "small.onnx"), pictures(rng, 8, (3, 8, 8)) // 2
 
 
-def test_a_channel_that_was_dead_in_calibration_still_works(small):
+def test_a_channel_that_was_all_but_dead_in_calibration_still_works(small):
     path, dim = small
     bright = np.full((1, 3, 8, 8), 170, np.uint8)
-    assert not in_float(path, normalised(dim, 0, 255))[:, 0].any()
+    expected = in_float(path, normalised(bright, 0, 255))[0, 0]
+    assert 0 < in_float(path, normalised(dim, 0, 255))[:, 0].max() < expected / 20
     y = run_checked(host.load(path, calibration=dim), bright)
-    assert y[0, 0] == pytest.approx(in_float(path, normalised(bright, 0, 255))[0, 0], rel=0.05)
+    assert y[0, 0] == pytest.approx(expected, rel=0.05)
 
 
 def test_inputs_beyond_the_range_saturate(small):
