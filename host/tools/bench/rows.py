@@ -17,9 +17,8 @@ MEGABYTES_PER_SECOND = (1200, 800)
 SOURCES = {
     "blueoil": "https://github.com/blue-oil/blueoil/blob/master/docs/specification/network.md",
     "bisenet": "https://github.com/blue-oil/blueoil/pull/886",
-    "finn-latency": "https://search.napstic.cn/literature/periodical/010dnxx202501012"
-    " (a CIFAR-10 network that is probably CNV-W1A1)",
-    "larq": "https://github.com/larq/compute-engine#performance",
+    "finn-latency": "https://github.com/Xilinx/BNN-PYNQ/issues/51",
+    "larq": "https://github.com/larq/compute-engine",
     "finn-rate": "https://github.com/Xilinx/BNN-PYNQ/blob/d84f6e8/notebooks/"
     "CNV-QNN_Cifar10_Testset.ipynb",
 }
@@ -59,14 +58,15 @@ class Row:
 
 def _tca(microseconds: list[int], source: str) -> Peer:
     inside = sum(time - layers.TCA_DRIVER_MICROSECONDS for time in microseconds)
-    return Peer("TCA at 150 MHz", inside, SOURCES[source])
+    return Peer("Blueoil's TCA", inside, SOURCES[source])
 
 
 def _blueoil(name: str, network: str, limit: int, target: int, source: str = "blueoil") -> Row:
     timed = [(layer, time) for layer, times in layers.TCA_MICROSECONDS[network] for time in times]
     peer = _tca([time for _, time in timed], source)
     shapes = tuple(layer for layer, _ in timed)
-    return Row(name, f"{network}'s {len(shapes)} layers", limit, target, peer, shapes)
+    count = "first 18 of 31" if network == "LMBiSeNet" else len(shapes)
+    return Row(name, f"{network}'s {count} layers", limit, target, peer, shapes)
 
 
 def _other(layer: Layer) -> Row:
@@ -128,8 +128,15 @@ ROWS = (
         "CNV-W1A2, one picture",
         17_600,
         21_000,
-        Peer("FINN on a PYNQ-Z2", 1580, SOURCES["finn-latency"]),
         networks=(Network(CNV),),
+    ),
+    Row(
+        "cnv-w1a1",
+        "CNV-W1A1, one picture",
+        17_600,
+        21_000,
+        Peer("FINN on a PYNQ-Z2", 1582, SOURCES["finn-latency"]),
+        networks=(Network("qonnx/models/cnv_w1a1.onnx.gz"),),
     ),
     Row(
         "cnv-batch",
