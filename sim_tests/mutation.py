@@ -84,7 +84,7 @@ FAULTS = [
     Fault("checksums are not checked", "hw/core/fetch.py",
           "known & (checksum == isa.CHECKSUM)", "known", f"{_FAULTS} flipped"),
     Fault("a load may overwrite what is still being read", "host/compiler/emit/builder.py",
-          "self._used if writes else self._written", "self._written", _RANDOM),
+          "self._used if access.writes else self._written", "self._written", _RANDOM),
     Fault("a table is taken as held after it was overwritten", "host/compiler/emit/builder.py",
           "at >= self._next - self._entries", "at >= self._next - 2 * self._entries", _RANDOM),
     Fault("a map's room is given away before its last reader", "host/compiler/emit/ddr.py",
