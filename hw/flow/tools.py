@@ -4,12 +4,16 @@ Each runs inside its own folder and is given relative names only, so that the fo
 never reaches a script.
 """
 
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+ENOUGH_KILOBYTES = 12_000_000
+"""Of address space, for a YoWASP tool."""
 _QUOTED_LINES = 10
+_NO_ADDRESS_SPACE = re.compile(rb"mmap failed to (reserve|allocate)|memory allocation of \d+ bytes")
 
 
 class BuildError(Exception):
@@ -33,7 +37,16 @@ def run(name: str, command: Sequence[str], folder: Path) -> None:
 def run_yowasp(tool: str, arguments: Sequence[str], folder: Path) -> None:
     """Runs a YoWASP tool of this interpreter, whether or not its scripts are on the PATH."""
     program = f"import sys, yowasp_{tool} as tool; sys.exit(tool.run_{tool}(sys.argv[1:]))"
-    run(tool, [sys.executable, "-c", program, *arguments], folder)
+    try:
+        run(tool, [sys.executable, "-c", program, *arguments], folder)
+    except BuildError:
+        if not _NO_ADDRESS_SPACE.search((folder / f"{tool}.log").read_bytes()):
+            raise
+        raise BuildError(
+            f"{tool} could not reserve its memory. It runs in WebAssembly, which sets aside over "
+            "4 GB of address space, however little it uses. Run this command in a shell where "
+            f"`ulimit -v` is unlimited, or at least {ENOUGH_KILOBYTES}; only building needs that."
+        ) from None
 
 
 def yosys(commands: Sequence[str], folder: Path) -> None:
