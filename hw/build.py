@@ -7,18 +7,21 @@ import dataclasses
 import importlib
 import json
 import pkgutil
-import signal
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import boards
-from hw.config import SHIPPED, Config
-from hw.flow import ecp5, estimate, quartus, summaries
-from hw.flow.board import BITSTREAM, UNCOMPRESSED_BITSTREAM, Board, elaborate
-from hw.flow.packing import total
-from hw.flow.tools import BuildError
+from hw import stopping
+
+# These take a while to load, and Ctrl-C meanwhile should print no traceback.
+with stopping.unwinding():
+    import boards
+    from hw.config import SHIPPED, Config
+    from hw.flow import ecp5, estimate, quartus, summaries
+    from hw.flow.board import BITSTREAM, UNCOMPRESSED_BITSTREAM, Board, elaborate
+    from hw.flow.packing import total
+    from hw.flow.tools import BuildError
 
 __all__ = ["main"]
 
@@ -50,17 +53,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"cannot build in {folder}: {error.strerror}")
 
     try:
-        if args.target == "ecp5":
-            _time_on_ecp5(config, args.seed, folder)
-        else:
-            board = importlib.import_module(f"boards.{args.target}").BOARD
-            (_estimate if args.estimate else _build)(board, config, folder)
+        with stopping.unwinding():
+            if args.target == "ecp5":
+                _time_on_ecp5(config, args.seed, folder)
+            else:
+                board = importlib.import_module(f"boards.{args.target}").BOARD
+                (_estimate if args.estimate else _build)(board, config, folder)
     except (BuildError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except stopping.Stopped as stop:
         print("error: interrupted", file=sys.stderr)
-        return 130
+        return 128 + stop.number
     return 0
 
 
@@ -166,5 +170,4 @@ def _remove(folder: Path, names: Iterable[str]) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clean up as for Ctrl-C
     sys.exit(main())

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from host.cli import terminal
 from host.errors import XnoriteError
+from hw import stopping
 
 __all__ = ["main"]
 
@@ -68,9 +69,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _terminate(number: int, _frame: object) -> NoReturn:
-    # Unwinding drains the board's bus and removes unfinished files.
-    raise SystemExit(_SIGNALLED + number)
+def _stopped(number: int) -> int:
+    if number == signal.SIGINT:
+        terminal.note("xnorite: interrupted")
+    return _SIGNALLED + number
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
@@ -78,15 +80,16 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    previous = signal.signal(signal.SIGTERM, _terminate)
     try:
-        args = _parser().parse_args(argv)
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            return args.execute(args)
+        with stopping.unwinding():
+            args = _parser().parse_args(argv)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return args.execute(args)
+    except stopping.Stopped as stop:
+        return _stopped(stop.number)
     except KeyboardInterrupt:
-        terminal.note("xnorite: interrupted")
-        return _SIGNALLED + signal.SIGINT
+        return _stopped(signal.SIGINT)
     except XnoriteError as error:
         message = str(error)
     except ModuleNotFoundError as error:
@@ -96,7 +99,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = "out of memory"
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     terminal.note(*f"xnorite: error: {message}".split("\n"))
     return _MISTAKE

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from host.runtime import board_checks
 from host.runtime.board_checks import BoardError
+from hw import stopping
 from hw.registers import MAGIC, SPAN, ArraySizes, Register
 
 _UNMASK = (1).to_bytes(4, sys.byteorder)
@@ -127,14 +128,14 @@ class BoardPort:
         """Turns a plain `kill`, or a lost terminal, into an exit on which the driver drains."""
         if threading.current_thread() is not threading.main_thread():
             return
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in stopping.TERMINATING:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, _exit)
                 self._cleanup.callback(_restore_default, number)
 
 
 def _exit(number: int, frame: object) -> None:
-    raise SystemExit(128 + number)
+    raise stopping.Stopped(number)
 
 
 def _restore_default(number: int) -> None:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from host.api.devices import open_device
 from host.errors import XnoriteError
 from host.tools import replay
+from hw import stopping
 
 if TYPE_CHECKING:
     from host.api.device import InspectableDevice
@@ -99,8 +100,9 @@ _worker: tuple[Job, Any]
 def _start_worker(job: Job, done: Any) -> None:
     global _worker
     _worker = job, done
-    # Ctrl-C reaches every process of the terminal, and the parent alone deals with it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A terminal's signals reach all of its processes, and the parent alone deals with them.
+    for number in (signal.SIGINT, *stopping.TERMINATING):
+        signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

@@ -192,7 +192,10 @@ def test_a_closed_pipe_still_gets_the_files_written(pixels):
     assert (ran.returncode, ran.stderr) == (0, b"") and len(np.load("y.npy")) == len(pixels)
 
 
-@pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGINT, 1), (signal.SIGINT, 2), (15, 2)])
+@pytest.mark.parametrize(
+    ("stop", "jobs"),
+    [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGTERM, 2), (signal.SIGHUP, 2)],
+)
 def test_an_interrupt_ends_a_run_cleanly(pixels, stop, jobs):
     np.save("x.npy", np.resize(pixels, (50_000, 1, 28, 28)))
     screen, terminal = pty.openpty()
@@ -202,7 +205,7 @@ def test_an_interrupt_ends_a_run_cleanly(pixels, stop, jobs):
         stdout=subprocess.PIPE,
         stderr=terminal,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     ) as process:
         os.close(terminal)
         shown = b""

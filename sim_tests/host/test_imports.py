@@ -14,7 +14,7 @@ from host.api import loading
 from hw.config import SHIPPED
 
 ROOT = Path(__file__).resolve().parents[2]
-CONTRACT = {"hw.board", "hw.config", "hw.isa", "hw.record", "hw.registers"}
+CONTRACT = {"hw.board", "hw.config", "hw.isa", "hw.record", "hw.registers", "hw.stopping"}
 
 
 def parsed(path):

@@ -24,6 +24,7 @@ grep -qs '^uenvcmd=' "$boot/uEnv.txt" ||
 # Compile first, so that a missing tool leaves the card as it was.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+trap 'exit 1' HUP INT QUIT TERM
 dtc -q -@ -I dts -O dtb -o "$work/xnorite.dtbo" - < "$build/xnorite.dts"
 mkimage -A arm -T script -C none -n xnorite -d "$build/boot.cmd" "$work/xnorite.scr" > /dev/null
 
