@@ -1,9 +1,11 @@
 # Each target sets up all that it needs: system packages, and a virtual environment in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# TensorFlow limits the versions of NumPy and protobuf, so it has an environment of its own.
+TENSORFLOW := .venv/tensorflow
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long test-tensorflow lint
 
 demo: .venv/.product
 	@.ci/need c++:g++
@@ -13,11 +15,14 @@ test: .venv/.tests
 	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools
 	$(PYTEST)
 
-test-long: .venv/.tests
+test-long: .venv/.tests test-tensorflow
 	@.ci/need c++:g++ iverilog:iverilog /usr/share/datasets/fashion-mnist:dataset-fashion-mnist
-	$(PYTEST) -m long
+	$(PYTEST) -m 'long and not tensorflow'
 	$(BIN)/python -m sim_tests.mutation
 	sim_tests/armhf/run
+
+test-tensorflow: $(TENSORFLOW)/.installed
+	$(TENSORFLOW)/bin/pytest -m tensorflow sim_tests/host/importers/test_against_tensorflow.py
 
 lint: .venv/.tests
 	$(BIN)/ruff check .
@@ -36,3 +41,8 @@ $(BIN)/pip:
 .venv/.tests: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test]'
 	@touch $@ .venv/.product
+
+$(TENSORFLOW)/.installed: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv $(TENSORFLOW)
+	$(TENSORFLOW)/bin/pip install --quiet --no-compile --editable '.[tensorflow]'
+	@touch $@

@@ -1,6 +1,6 @@
 """Graphs that TensorFlow itself writes and runs, frozen and as TensorFlow Lite.
 
-TensorFlow is no dependency, so these run only where `tensorflow-cpu` is installed.
+TensorFlow is no dependency. `make test-tensorflow`, a part of `make test-long`, installs it.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import pytest
 from host.importers import read_graph
 from host.ir import evaluate
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.tensorflow]
 SHAPE = (6, 8, 4)
 
 
