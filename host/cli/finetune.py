@@ -1,8 +1,9 @@
-"""Adapt a QONNX classifier to your own pictures.
+"""Adapt a QONNX classifier to your own pictures, or to your own classes.
 
-It refreshes the batch-norm statistics, and retrains the classifier and the last binary
-convolutions, with the products on the device. The output is written after every epoch, so Ctrl-C
-keeps the last finished one. The same seed gives the same file.
+It refreshes the batch-norm statistics, and retrains the classifier and the last quantised layers,
+with the products on the device. Subfolders that cannot be the model's classes get a new classifier.
+The output is written after every epoch, so Ctrl-C keeps the last finished one. The same seed gives
+the same file.
 """
 
 from __future__ import annotations
@@ -23,8 +24,11 @@ from host.errors import XnoriteError
 
 if TYPE_CHECKING:
     from host.api.device import Device
-    from host.tools.finetune.data import Data
+    from host.api.model import LoadedModel
+    from host.tools.finetune.data import Classes, Data
     from host.tools.finetune.tuner import Tuner
+
+_HELD_OUT = 0.2
 
 
 def _below(limit: float) -> Callable[[str], float]:
@@ -57,14 +61,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="for subfolders, the model's class names in order; else each sample's true class",
     )
+    add(
+        "--new-classes",
+        action="store_true",
+        help="learn DATA's classes with a new classifier, even if they could be the model's own",
+    )
     options.add_device(parser)
     held_out = parser.add_mutually_exclusive_group()
     held_out.add_argument(
         "--held-out",
         metavar="SHARE",
         type=_below(1),
-        default=0.2,
-        help="the share of each class that is kept aside to measure the accuracy (default: 0.2)",
+        help="the share of each class that is kept aside to measure the accuracy (default: the"
+        f" folder's own split, or else {_HELD_OUT})",
     )
     held_out.add_argument(
         "--test",
@@ -76,7 +85,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--convs",
         metavar="N",
         type=options.at_least(0),
-        help="how many of the last binary convolutions or dense layers to retrain (default: 1)",
+        help="how many of the last quantised layers to retrain with the classifier (default: 1)",
     )
     add("--epochs", metavar="N", type=options.at_least(0), default=10, help="default: 10")
     add("--batch", metavar="N", type=options.at_least(2), default=32, help="default: 32")
@@ -86,7 +95,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host.tools.finetune import data
+    from host.tools.finetune import parts
+    from host.tools.finetune.data import Classes
+    from host.tools.finetune.document import Document
     from host.tools.finetune.tuner import Tuner
 
     for path, role in ((args.model, "MODEL"), (args.output, "the output")):
@@ -100,30 +111,47 @@ def execute(args: argparse.Namespace) -> int:
             f"{terminal.count(len(model.inputs), 'input')} and "
             f"{terminal.count(len(model.outputs), 'output')}; export the classifier alone"
         )
-    tuner = Tuner(args.model, model, args.convs, args.keep_statistics)
+    document = Document(args.model)
+    graph = document.graph()
+    count = graph.shapes[parts.scores(graph)][2]
+    own = Classes(count, model.classes, may_change=True, are_open=args.new_classes)
     rng = np.random.default_rng(args.seed)
-
-    train = data.read(args.data, args.labels, model, tuner.classes, terminal.note)
-    if args.test:
-        names = args.labels if data.class_folders(args.data) else None
-        test = data.read(args.test, names, model, tuner.classes, terminal.note)
-    else:
-        train, test = train.split(args.held_out, rng)
+    train, test, classes = _read(args, model, own, rng)
     files.check_outputs([args.output], [*train.files, *test.files, *filter(None, [args.labels])])
     if len(train) < 2 or len(test) == 0:
         raise XnoriteError(
             f"{args.data} has too few samples to train on two or more and hold one out"
         )
-    if absent := tuner.classes - len(np.unique(train.truth)):
-        terminal.note(f"{absent} of the {tuner.classes} classes have no samples, and will be lost")
+    tuner = Tuner(document, model, classes, convs=args.convs, keep_statistics=args.keep_statistics)
+    if absent := classes.count - len(np.unique(train.truth)):
+        terminal.note(f"{absent} of the {classes.count} classes have no samples, and will be lost")
+    if classes.are_new:
+        terminal.say(
+            f"{classes.count} new classes, in place of {count}: {', '.join(classes.names)}"
+        )
     terminal.say(
         f"{len(train):,} samples to train on, {len(test):,} held out",
         f"refreshing {terminal.count(len(tuner.refreshed), 'batch norm')}, "
-        f"retraining {', '.join(tuner.retrained) if args.epochs else 'nothing'}",
+        f"retraining {' and '.join(tuner.retrained) if args.epochs else 'nothing'}",
     )
     with host.open_device(args.device) as device:
         _Run(args, tuner, device, train, test, rng).all()
     return 0
+
+
+def _read(
+    args: argparse.Namespace, model: LoadedModel, classes: Classes, rng: np.random.Generator
+) -> tuple[Data, Data, Classes]:
+    """The samples to train on, those to measure on, and their classes."""
+    from host.tools.finetune import data
+
+    samples, classes = data.read(args.data, args.labels, model, classes, terminal.note)
+    if args.test:
+        test, _ = data.read(args.test, None, model, classes, terminal.note)
+        return samples, test, classes
+    split = None if args.held_out else samples.own_split()
+    train, test = split or samples.split(args.held_out or _HELD_OUT, rng)
+    return train, test, classes
 
 
 @dataclass
@@ -137,20 +165,34 @@ class _Run:
 
     def all(self) -> None:
         args, tuner = self.args, self.tuner
-        before = after = self._measure("before")
-        if tuner.refreshed:
-            with terminal.Progress("statistics", 1) as progress:
-                tuner.refresh(self.device, self.train, self.rng, progress)
-            after = self._measure("statistics refreshed")
+        if tuner.classes.are_new:
+            self._refresh()
+            with terminal.Progress("new classifier", 1) as progress:
+                tuner.fit_classifier(self.device, self.train, self.rng, progress)
+            before = after = self._measure("new classifier, before any retraining")
+        else:
+            before = after = self._measure("before")
+            if tuner.refreshed:
+                self._refresh()
+                after = self._measure("statistics refreshed")
+        first_content = self._content()
         if args.epochs:
             after = self._epochs()
         else:
-            self._write()
+            files.write(args.output, first_content)
+        if tuner.classes.are_new and after < before:
+            terminal.say("retraining did not help, so the file holds the new classifier alone")
+            files.write(args.output, first_content)
+            after = before
         terminal.say(
             f"held-out accuracy: {before:.1%} before, {after:.1%} after", f"wrote {args.output}"
         )
         if after < before:
             terminal.note("the accuracy fell: try more data, a lower --rate or --keep-statistics")
+
+    def _refresh(self) -> None:
+        with terminal.Progress("statistics", 1) as progress:
+            self.tuner.refresh(self.device, self.train, self.rng, progress)
 
     def _epochs(self) -> float:
         args, tuner = self.args, self.tuner
@@ -164,7 +206,7 @@ class _Run:
                     loss = tuner.epoch(
                         number, args.epochs, args.batch, args.rate, self.rng, progress
                     )
-                self._write()
+                files.write(args.output, self._content())
                 kept = number + 1
                 accuracy = self._measure(f"{title}, loss {loss:.3f}")
         except KeyboardInterrupt:
@@ -181,6 +223,5 @@ class _Run:
         terminal.say(f"{title}: {accuracy:.1%} ({right:,} of {len(self.test):,})")
         return accuracy
 
-    def _write(self) -> None:
-        path = self.args.output
-        files.write(path, self.tuner.content(compressed=path.name.lower().endswith(".gz")))
+    def _content(self) -> bytes:
+        return self.tuner.content(compressed=self.args.output.name.lower().endswith(".gz"))

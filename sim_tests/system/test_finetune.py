@@ -1,5 +1,6 @@
 import gzip
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -222,7 +223,9 @@ def test_arrays_in_any_form_give_the_same_file(data, negatives):
         ("data.npz --convs 3", "has 2 before its classifier"),
         ("data.npz --held-out 1", "between 0 and 1"),
         ("absent", "does not exist"),
-        ("pictures", "has 7 subfolders, but the model has 10 classes"),
+        ("data.npz --test pictures", "has 7 subfolders, but the model has 10 classes"),
+        ("pictures --labels other.txt --new-classes", "leave out --labels"),
+        ("one", "has only the class Coat"),
         ("pictures/Coat", "has no classes"),
         ("pictures --labels other.txt", "is not named after one of"),
         ("text.npz", "not a sound .npz"),
@@ -240,6 +243,7 @@ def test_mistakes_get_one_message_and_lose_nothing(data, negatives, arguments, m
     Path("model.onnx.gz").write_bytes(demo.MODEL.read_bytes())
     Path("link.onnx.gz").symlink_to("model.onnx.gz")
     write_folders((x[:10], labels), NAMES.__getitem__)
+    shutil.copytree("pictures/Coat", "one/Coat")
     Path("other.txt").write_text("\n".join("abcdefghij"))
     Path("text.npz").write_text("not an archive")
     np.savez("pickled.npz", x=x, labels=labels.astype(object))

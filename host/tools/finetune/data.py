@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import tempfile
 import zipfile
 import zlib
@@ -16,15 +15,30 @@ import numpy as np
 from host import inputs
 from host.api import arrays
 from host.api.model import LoadedModel
+from host.datasets import Dataset, find_dataset
 from host.errors import XnoriteError
 from host.inputs import labels
 from host.ir.evaluate import Array
+from host.tasks.truth import classes_of_folders, known_classes
 
 Notice = Callable[[str], None]
 
 _SAMPLE_KEYS = ("x", "pixels", "images", "x_train", "arr_0")
 _LABEL_KEYS = ("labels", "y", "y_train", "arr_1")
 _READ_AT_ONCE = 64
+_MAX_NEW_CLASSES = 4096
+
+
+@dataclass(frozen=True)
+class Classes:
+    count: int
+    names: tuple[str, ...] = ()
+    are_new: bool = False
+    """Whether they need a new classifier."""
+    may_change: bool = False
+    """Whether subfolders that cannot be these classes become new ones."""
+    are_open: bool = False
+    """Whether the data's own classes take their place in any case."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,8 @@ class Data:
     files: list[Path]
     chosen: Array
     """The samples of `x` that belong to this set."""
+    parts: Array | None = None
+    """For each sample in `x`, its part in the folder's own split."""
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -45,6 +61,17 @@ class Data:
 
     def batches(self, size: int) -> Iterator[Array]:
         return (self.x[self.chosen[at : at + size]] for at in range(0, len(self), size))
+
+    def some(self, count: int, rng: np.random.Generator) -> Data:
+        return replace(self, chosen=np.sort(rng.permutation(self.chosen)[:count]))
+
+    def part(self, name: str) -> Data:
+        chosen = self.chosen[:0] if self.parts is None else np.flatnonzero(self.parts == name)
+        return replace(self, chosen=chosen)
+
+    def own_split(self) -> tuple[Data, Data] | None:
+        train, held_out = self.part("train"), self.part("validation") or self.part("test")
+        return (train, held_out) if train and held_out else None
 
     def split(self, share: float, rng: np.random.Generator) -> tuple[Data, Data]:
         """The rest, and about `share` of each class; never a class's only sample."""
@@ -67,69 +94,78 @@ def gathered(batches: Iterable[Array], count: int) -> Array:
 
 
 def read(
-    path: Path, listing: Path | None, model: LoadedModel, classes: int, notice: Notice
-) -> Data:
-    """`listing` names the classes of subfolders, or else gives each sample's true class."""
+    path: Path, listing: Path | None, model: LoadedModel, classes: Classes, notice: Notice
+) -> tuple[Data, Classes]:
+    """The samples, and the classes that their labels count.
+
+    `listing` names the classes of subfolders, or else gives each sample's true class.
+    """
     if not path.exists():
         raise XnoriteError(f"{path} does not exist")
+    if path.is_dir() and (dataset := find_dataset(path, "classify", notice)):
+        return _read_folders(dataset, listing, model, classes, notice)
+
+    limit = _MAX_NEW_CLASSES if classes.are_open else classes.count
     if path.suffix.lower() == ".npz" and path.is_file():
-        x, truth = _archive(path, model, classes)
-        return Data(x, truth, [path], np.arange(len(x)))
-
-    folders = class_folders(path)
-    if folders and (loose := inputs.pictures_in(path)):
-        notice(f"{path}: skipping {len(loose)} picture(s) outside the subfolders of the classes")
-    samples = inputs.open_samples(folders or [path], model, notice)
-    if folders:
-        names = labels.read(samples, classes, notice, names=listing).names
-        index = dict(zip(folders, _classes_of(folders, names, classes, notice)))
-        truth = [index[file.parent] for file in samples.files]
-    elif listing:
-        truth = labels.read(samples, classes, notice, truth=listing).truth
+        (x, truth), files = _archive(path, model, limit), [path]
     else:
-        raise XnoriteError(
-            f"{path} has no classes: sort the pictures into one subfolder for each class, give a "
-            ".npz file with the arrays x and labels, or give each sample's class with --labels"
-        )
-    x = gathered((samples.read(*part) for part in samples.batches(_READ_AT_ONCE)), len(samples))
-    return Data(x, np.array(truth, np.intp), samples.files, np.arange(len(x)))
+        samples = inputs.open_samples([path], model, notice)
+        if not listing:
+            raise XnoriteError(
+                f"{path} has no classes: sort the pictures into one subfolder for each class, give"
+                " a .npz file with the arrays x and labels, or give each sample's class with"
+                " --labels"
+            )
+        listed = labels.read(samples, limit, notice, truth=listing, own_names=classes.names).truth
+        x, truth, files = _pixels(samples), np.array(listed, np.intp), samples.files
+    if classes.are_open:
+        classes = _new_classes(path, tuple(map(str, range(truth.max() + 1))))
+    return Data(x, truth, files, np.arange(len(x))), replace(classes, may_change=False)
 
 
-def class_folders(path: Path) -> list[Path]:
-    entries = sorted(path.iterdir(), key=lambda entry: entry.name) if path.is_dir() else []
-    return [e for e in entries if e.is_dir() and not e.name.startswith((".", "__MACOSX"))]
+def _read_folders(
+    dataset: Dataset, listing: Path | None, model: LoadedModel, classes: Classes, notice: Notice
+) -> tuple[Data, Classes]:
+    examples, folders = dataset.examples, dataset.classes
+    samples = inputs.open_samples([example.path for example in examples], model, notice)
+    if listing and classes.are_open:
+        raise XnoriteError("with --new-classes the subfolders name the classes; leave out --labels")
+    if listing:
+        names = labels.read(samples, classes.count, notice, names=listing).names
+        classes = Classes(classes.count, tuple(names or ()))
+    elif classes.are_open or (classes.may_change and _are_foreign(folders, classes)):
+        classes = _new_classes(dataset.folder, folders)
+
+    numbers = classes_of_folders(dataset, classes.names, classes.count, notice)
+    if not classes.names and len(numbers) == classes.count and not "".join(folders).isdecimal():
+        if not known_classes(folders, (), classes.count):
+            notice("if they are not the model's own classes, --new-classes learns them sooner")
+        classes = Classes(classes.count, tuple(name for _, name in sorted(zip(numbers, folders))))
+    data = Data(
+        _pixels(samples),
+        np.array([numbers[example.label] for example in examples], np.intp),
+        samples.files,
+        np.arange(len(examples)),
+        parts=np.array([example.part or "" for example in examples]),
+    )
+    return data, replace(classes, may_change=False)
 
 
-def _classes_of(
-    folders: list[Path], names: list[str] | None, classes: int, notice: Notice
-) -> list[int]:
-    """By the classes' names, or else by the numbers in the folders' names, or else in order."""
-    known = [_letters(name) for name in names or ()]
-    unknown = [folder for folder in folders if known.count(_letters(folder.name)) != 1]
-    if not unknown:
-        return [known.index(_letters(folder.name)) for folder in folders]
-    found = [re.match(r"(?:class[ _-]?)?(\d+)", folder.name, re.IGNORECASE) for folder in folders]
-    numbers = [int(match[1]) for match in found if match]
-    if len(set(numbers)) == len(folders) and max(numbers) < classes:
-        return numbers
-    if names:
-        raise XnoriteError(f"the folder {unknown[0]} is not named after one of {', '.join(names)}")
-    if len(folders) != classes:
-        raise XnoriteError(
-            f"{folders[0].parent} has {len(folders)} subfolders, but the model has {classes} "
-            f"classes; name the subfolders by class number, 0 to {classes - 1}, "
-            "or give the model's class names with --labels"
-        )
-    keys = numbers if len(numbers) == len(folders) else range(classes)
-    order = sorted(range(classes), key=keys.__getitem__)
-    listed = ", ".join(f"{label}: {folders[at].name}" for label, at in enumerate(order))
-    notice(f"the classes follow the subfolders' order ({listed}); for another, use --labels")
-    return [order.index(at) for at in range(classes)]
+def _are_foreign(folders: tuple[str, ...], classes: Classes) -> bool:
+    """Whether the subfolders cannot be the model's own classes."""
+    if known_classes(folders, classes.names, classes.count):
+        return False
+    return bool(classes.names) or len(folders) != classes.count
 
 
-def _letters(name: str) -> str:
-    """So that the folder t-shirt_top is the class T-shirt/top."""
-    return "".join(filter(str.isalnum, name.casefold()))
+def _new_classes(path: Path, names: tuple[str, ...]) -> Classes:
+    if len(names) < 2:
+        raise XnoriteError(f"{path} has only the class {names[0]}; a classifier needs two or more")
+    return Classes(len(names), names, are_new=True)
+
+
+def _pixels(samples: inputs.Samples) -> Array:
+    return gathered((samples.read(*part) for part in samples.batches(_READ_AT_ONCE)), len(samples))
 
 
 def _archive(path: Path, model: LoadedModel, classes: int) -> tuple[Array, Array]:
@@ -160,6 +196,7 @@ def _checked(truth: Array, samples: int, classes: int) -> Array:
     wrong = ~np.isin(truth, np.arange(classes))
     if wrong.any():
         raise XnoriteError(
-            f"it has the label {truth[wrong][0]}, but the model's classes are 0 to {classes - 1}"
+            f"it has the label {truth[wrong][0]}, but the model's classes are 0 to {classes - 1};"
+            " for others, use --new-classes"
         )
     return truth.ravel().astype(np.intp)

@@ -20,7 +20,8 @@ import numpy as np
 from host import importers
 from host.ir import graph as g
 from host.ir.evaluate import Array
-from host.tools.finetune import proto
+from host.ir.task import METADATA_KEY, Task
+from host.tools.finetune import head, proto
 from host.tools.finetune.grid import Grid
 
 _INPUTS = {"weights": 1, "bias": 2, "gamma": 1, "beta": 2, "mean": 3, "variance": 4, "constant": 2}
@@ -77,7 +78,7 @@ class _Place:
 
 class Document:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._model = importers.read_onnx(path)
         self.graph()  # Nothing below is fit for a model that the importer refuses.
         proto.name_nodes(self._model)
@@ -86,11 +87,27 @@ class Document:
 
     def graph(self) -> g.Graph:
         """The model as it stands now."""
-        return importers.onnx_graph(self._model, self._path)
+        return importers.onnx_graph(self._model, self.path)
 
     def content(self, compressed: bool) -> bytes:
         data = self._model.SerializeToString()
         return gzip.compress(data, 6, mtime=0) if compressed else data
+
+    def new_classifier(self, old: g.Conv, classes: int) -> head.Head:
+        self.store_task(None)
+        new = head.attach(self._model, old, classes)
+        proto.declare_shapes(self._model)
+        return new
+
+    def set_gain(self, classifier: head.Head, gain: float) -> None:
+        proto.store(self._model, classifier.gain, np.array(gain))
+
+    def store_task(self, task: Task | None) -> None:
+        entries = self._model.metadata_props
+        for entry in [entry for entry in entries if entry.key == METADATA_KEY]:
+            entries.remove(entry)
+        if task:
+            entries.add(key=METADATA_KEY, value=task.to_json())
 
     def claim(self, fields: Iterable[Field]) -> set[Field]:
         """Readies the fields for `write`, and returns those for which that is possible."""
@@ -176,7 +193,7 @@ class Document:
         for node in model.graph.node:
             if instead and node.name in quantisers:
                 proto.rewire(node, *instead)
-        return importers.onnx_graph(model, self._path)
+        return importers.onnx_graph(model, self.path)
 
     def _trace(self, field: Field, place: _Place, graph: g.Graph, numbered: g.Graph) -> None:
         """Succeeds if each stored value arrives just once, in a node that is laid out as before."""

@@ -21,6 +21,10 @@ class Parameter:
         if grid and grid.binary:
             # Shadows that all start a step from zero would not flip at all in a short run.
             self._shadow *= 2 - 2 * np.random.default_rng(0).random(value.shape, np.float32) ** 2
+        elif grid:
+            # Nor would those that all start in the middle of a step; then many would at once.
+            offsets = np.random.default_rng(0).random(value.shape, np.float32) - 0.5
+            self._shadow += 0.98 * offsets * grid.step
         self._mean, self._square = np.zeros_like(value), np.zeros_like(value)
         self._updates = 0
 

@@ -25,13 +25,53 @@ def scores(graph: g.Graph) -> str:
     return tensor
 
 
-def convolutions(graph: g.Graph) -> tuple[list[g.Conv], g.Conv]:
-    """The hidden convolutions and dense layers with ±1 weights, and the classifier."""
+def classifier(graph: g.Graph) -> g.Conv:
     layers = [node for node in graph.nodes if isinstance(node, g.Conv)]
     if not layers:
         raise XnoriteError("the model has no convolution or dense layer to retrain")
-    *hidden, classifier = layers
-    return [n for n in hidden if (grid := Grid.of(n.weights)) and grid.binary], classifier
+    return layers[-1]
+
+
+def hidden_layers(graph: g.Graph) -> list[g.Conv]:
+    """Those with quantised weights, the most worth retraining first.
+
+    That is the trunk from its end, and then shortcuts and other branches. A first layer with
+    more than one bit a weight only prepares the pixels, and is left out.
+    """
+    layers = [node for node in graph.nodes if isinstance(node, g.Conv)]
+    quantised = [
+        node
+        for node in reversed(layers[:-1])
+        if (grid := Grid.of(node.weights)) and (grid.binary or node is not layers[0])
+    ]
+    trunk = _trunk(graph)
+    return sorted(quantised, key=lambda node: node.output not in trunk)
+
+
+def _trunk(graph: g.Graph) -> set[str]:
+    """The outputs of the layers on the path to the scores that has the most of them."""
+    paths: dict[str, tuple[g.Conv, ...]] = {}
+
+    def worth(tensor: str) -> tuple[int, int]:
+        path = paths.get(tensor, ())
+        return len(path), sum(node.weights.size for node in path)
+
+    for node in graph.nodes:
+        # An input that is broadcast over a map, as in squeeze-and-excitation, only gates it.
+        pixels = {name: math.prod(graph.shapes[name][:2]) for name in node.inputs}
+        carriers = [name for name in node.inputs if pixels[name] == max(pixels.values())]
+        path = paths.get(max(carriers, key=worth), ())
+        paths[node.output] = (*path, node) if isinstance(node, g.Conv) else path
+    return {node.output for node in paths[scores(graph)]}
+
+
+def describe(node: g.Conv) -> str:
+    outputs, height, width, inputs = node.weights.shape
+    if node.dense:
+        layer = f"dense, {height * width * inputs} to {outputs}"
+    else:
+        layer = f"{height}x{width}, {inputs * node.groups} to {outputs}"
+    return f"{node.name} ({layer})"
 
 
 def up_to(graph: g.Graph, tensor: str) -> g.Graph:

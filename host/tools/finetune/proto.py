@@ -24,7 +24,7 @@ def name_nodes(model: ModelProto) -> None:
     uses = Counter(node.name for node in model.graph.node)
     for node in model.graph.node:
         if not node.name or uses[node.name] > 1 or printable(node.name) != node.name:
-            node.name = _fresh(model, node.op_type)
+            node.name = fresh(model, node.op_type)
 
 
 def declare_shapes(model: ModelProto) -> None:
@@ -93,15 +93,18 @@ def own_source(model: ModelProto, reader: NodeProto, index: int) -> tuple[str, N
         quantiser = node if node.op_type in QUANTISERS else quantiser
         reader, index = node, 0
     if shared or readers[name] > 1 or name in makers or tensor.name != reader.input[index]:
-        reader.input[index] = _fresh(model, reader.input[index])
-        graph.initializer.append(tensor)
-        graph.initializer[-1].name = reader.input[index]
-        if model.ir_version < 4:  # where every initialiser is also an input
-            value = helper.make_tensor_value_info(
-                reader.input[index], tensor.data_type, tensor.dims
-            )
-            graph.input.append(value)
+        reader.input[index] = fresh(model, reader.input[index])
+        tensor = copy.deepcopy(tensor)
+        tensor.name = reader.input[index]
+        add_initialiser(model, tensor)
     return reader.input[index], quantiser
+
+
+def add_initialiser(model: ModelProto, tensor: onnx.TensorProto) -> None:
+    model.graph.initializer.append(tensor)
+    if model.ir_version < 4:  # where every initialiser is also an input
+        value = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        model.graph.input.append(value)
 
 
 def store(model: ModelProto, name: str, values: Array) -> None:
@@ -147,7 +150,7 @@ def _copy_before(model: ModelProto, node: NodeProto) -> NodeProto:
     """A twin of `node` with names of its own."""
     graph = model.graph
     twin = copy.deepcopy(node)
-    twin.name, twin.output[0] = _fresh(model, node.name), _fresh(model, node.output[0])
+    twin.name, twin.output[0] = fresh(model, node.name), fresh(model, node.output[0])
     for value in [value for value in graph.value_info if value.name == node.output[0]]:
         graph.value_info.append(helper.make_value_info(twin.output[0], value.type))
     place = [other.name for other in graph.node].index(node.name)
@@ -155,7 +158,7 @@ def _copy_before(model: ModelProto, node: NodeProto) -> NodeProto:
     return graph.node[place]
 
 
-def _fresh(model: ModelProto, stem: str) -> str:
+def fresh(model: ModelProto, stem: str) -> str:
     graph = model.graph
     taken = {name for node in graph.node for name in (node.name, *node.input, *node.output)}
     taken.update(value.name for value in (*graph.initializer, *graph.input))

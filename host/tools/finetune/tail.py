@@ -20,6 +20,8 @@ _BINARY_PACE = 0.2
 """In steps of the grid, per update."""
 _PACE = 0.03
 """For all other parameters: of their typical size."""
+_GENTLE = 0.1
+"""A factor on that pace, for hidden weights whose sums no batch norm steadies."""
 _SCORE_SPREAD = (3.0, 6.0)
 """The deviations of the scores at which their softmax is neither flat nor saturated."""
 
@@ -57,6 +59,9 @@ class Tail:
         self._learning: set[str] = set()
         """The tensors that depend on a trained parameter."""
         self._sharpness: float | None = None
+        normalised = {node.inputs[0] for node in nodes if isinstance(node, g.BatchNorm)}
+        *hidden, _ = (node for node in nodes if isinstance(node, g.Conv))
+        self._unsteadied = {node.output for node in hidden} - normalised
         for node in nodes:
             parameters = {
                 name: self._parameter(node, field)
@@ -80,7 +85,8 @@ class Tail:
             return Parameter(value, grid, _BINARY_PACE * grid.step)
         like = node.gamma if isinstance(node, g.BatchNorm) else value
         size = float(np.sqrt(np.square(like).mean())) or 1.0
-        return Parameter(value, grid, _PACE * size)
+        pace = _PACE * _GENTLE if node.output in self._unsteadied else _PACE
+        return Parameter(value, grid, pace * size)
 
     def on_host(self) -> list[str]:
         """The layers whose products the array could not take."""

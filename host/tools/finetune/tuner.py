@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,8 +12,9 @@ from host.api.model import LoadedModel, SourceModel
 from host.errors import XnoriteError
 from host.ir import graph as g
 from host.ir.evaluate import Array
-from host.tools.finetune import parts, statistics
-from host.tools.finetune.data import Data, gathered
+from host.ir.task import Task
+from host.tools.finetune import head, parts, statistics
+from host.tools.finetune.data import Classes, Data, gathered
 from host.tools.finetune.document import Document, Field
 from host.tools.finetune.tail import Tail, trained_fields
 
@@ -26,44 +25,61 @@ Progress = Callable[[float], None]
 """Takes the share of the work that is done."""
 
 _STATISTICS_SAMPLES = 1024
+_FITTED_SAMPLES = 1024
 _VALUES_AT_ONCE = 1 << 22
 _SAMPLES_AT_ONCE = 256
 
 
 class Tuner:
     def __init__(
-        self, path: Path, model: LoadedModel, convs: int | None, keep_statistics: bool
+        self,
+        document: Document,
+        model: LoadedModel,
+        classes: Classes,
+        *,
+        convs: int | None,
+        keep_statistics: bool,
     ) -> None:
-        """`model` is the file at `path`, loaded with its mean and deviation."""
-        self._model, self._document = model, Document(path)
-        graph = self._document.graph()
-        self.classes = graph.shapes[parts.scores(graph)][2]
+        """`model` is the document's file, loaded with its mean and deviation."""
+        self._model, self._document, self.classes = model, document, classes
+        self._head = None
+        if classes.are_new:
+            self._head = document.new_classifier(parts.classifier(document.graph()), classes.count)
+        graph = document.graph()
+        # A model that gives only its best classes has no place for the others' names.
+        if classes.names and math.prod(graph.shapes[graph.output]) == classes.count:
+            (spec,) = model.signature.inputs
+            document.store_task(Task("classify", classes.names, mean=spec.mean, std=spec.std))
 
-        binary, classifier = parts.convolutions(graph)
-        convs = min(1, len(binary)) if convs is None else convs
-        if convs > len(binary):
+        hidden = parts.hidden_layers(graph)
+        if convs is not None and convs > len(hidden):
             raise XnoriteError(
-                f"cannot retrain {convs} binary convolutions: "
-                f"{path} has {len(binary)} before its classifier"
+                f"cannot retrain {convs} quantised layers: "
+                f"{document.path} has {len(hidden)} before its classifier"
             )
-        retrained = [*binary[len(binary) - convs :], classifier]
-        self.retrained = [node.name for node in retrained]
         norms = [n for n in graph.nodes if isinstance(n, g.BatchNorm) and not keep_statistics]
         self.refreshed = [node.name for node in norms]
+        missing = self._claim(graph, hidden[: 1 if convs is None else convs], norms)
+        if missing and convs is None:
+            missing = self._claim(graph, [], norms)
+        for field in missing:
+            hint = "; --keep-statistics leaves it alone" if field.kind is g.BatchNorm else ""
+            raise XnoriteError(
+                f"{document.path}: cannot tell where the file stores the {field.name} of "
+                f"'{field.node}'{hint}"
+            )
 
-        self._first = Field.of(retrained[0], "weights")
-        needed = [Field.of(node, "weights") for node in retrained]
+    def _claim(self, graph: g.Graph, hidden: list[g.Conv], norms: list[g.BatchNorm]) -> list[Field]:
+        """Chooses these layers and the classifier. Returns what it needs, but cannot write."""
+        chosen = [*sorted(hidden, key=graph.nodes.index), parts.classifier(graph)]
+        self.retrained = [parts.describe(node) for node in chosen]
+        self._first = Field.of(chosen[0], "weights")
+        needed = [Field.of(node, "weights") for node in chosen]
         needed += [Field.of(node, name) for node in norms for name in statistics.fields(node)]
-        wanted = trained_fields(parts.tail(graph, retrained[0]), retrained)
+        wanted = trained_fields(parts.tail(graph, chosen[0]), chosen)
         claimed = self._document.claim(dict.fromkeys(needed + wanted))
         self._fields = {f for f in claimed if f in wanted or f.name in statistics.MEASURED}
-        for field in needed:
-            if field not in claimed:
-                hint = "; --keep-statistics leaves it alone" if field.kind is g.BatchNorm else ""
-                raise XnoriteError(
-                    f"{path}: cannot tell where the file stores the {field.name} of "
-                    f"'{field.node}'{hint}"
-                )
+        return [field for field in needed if field not in claimed]
 
     def content(self, compressed: bool) -> bytes:
         return self._document.content(compressed)
@@ -79,7 +95,7 @@ class Tuner:
         self, device: Device, data: Data, rng: np.random.Generator, progress: Progress
     ) -> None:
         """Measures each batch norm's input in turn, since it depends on the ones before."""
-        data = replace(data, chosen=np.sort(rng.permutation(data.chosen)[:_STATISTICS_SAMPLES]))
+        data = data.some(_STATISTICS_SAMPLES, rng)
         for done, name in enumerate(self.refreshed):
             graph = self._document.graph()
             node = Field(name, g.BatchNorm, "mean").find(graph.nodes)
@@ -91,6 +107,21 @@ class Tuner:
             inputs = self._run(device, graph, node.inputs[0], data, advance)
             for field, values in statistics.refreshed(node, inputs).items():
                 self._document.write(Field.of(node, field), values)
+
+    def fit_classifier(
+        self, device: Device, data: Data, rng: np.random.Generator, progress: Progress
+    ) -> None:
+        """Gives a new classifier its first weights."""
+        assert self._head is not None
+        data, graph = data.some(_FITTED_SAMPLES, rng), self._document.graph()
+        node = parts.classifier(graph)
+        batches = self._run(device, graph, node.inputs[0], data, progress)
+        features = np.concatenate([head.features(node, x) for x in batches])
+        fit = head.fit(features, data.truth, self.classes.count)
+        self._document.write(Field.of(node, "weights"), fit.weights)
+        (bias,) = (f for f in self._fields if f.node == node.name and f.name != "weights")
+        self._document.write(bias, fit.bias)
+        self._document.set_gain(self._head, fit.gain)
 
     def prepare(self, device: Device, data: Data, progress: Progress) -> None:
         """Runs the frozen layers, and keeps their output for every epoch."""
