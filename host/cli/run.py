@@ -84,9 +84,9 @@ def execute(args: argparse.Namespace) -> int:
             f"the model has the outputs {names}, and {args.output} could hold only one; "
             "give --output a name that ends in .npz"
         )
-    args.inputs, datasets = scoring.expanded(args.inputs, model)
-    samples = options.open_samples(args, model)
     label_files = [*args.labels, *filter(None, [args.class_names, args.true_labels])]
+    args.inputs, datasets = scoring.expanded(args.inputs, model, has_labels=bool(label_files))
+    samples = options.open_samples(args, model)
     check_outputs(args, [args.model, *samples.files, *label_files])
 
     decoder = Decoder.of(model, samples.read(0, 1))

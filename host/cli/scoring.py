@@ -22,11 +22,15 @@ _PARTS = ("train", "validation", "test")
 _MAX_LISTED_CLASSES = 30
 
 
-def expanded(paths: Sequence[Path], model: Model) -> tuple[list[Path], list[Dataset]]:
+def expanded(
+    paths: Sequence[Path], model: Model, *, has_labels: bool
+) -> tuple[list[Path], list[Dataset]]:
     """The inputs with each labelled folder replaced by its pictures, and those folders."""
     files, datasets = [], []
     for path in paths:
-        dataset = truth.labelled_pictures(path, model, terminal.notice) if path.is_dir() else None
+        dataset = None
+        if path.is_dir():
+            dataset = truth.labelled_pictures(path, model, terminal.notice, has_labels=has_labels)
         files += [example.path for example in dataset.examples] if dataset else [path]
         datasets += [dataset] if dataset else []
     return files, datasets

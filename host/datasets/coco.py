@@ -7,8 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from host.datasets import annotations
-from host.datasets.annotations import Annotation, WrittenBox, number
+from host.datasets import box_labels
+from host.datasets.box_labels import Annotation, WrittenBox, number
 from host.datasets.dataset import Dataset
 from host.datasets.folder import Folder, PictureIndex, part_called
 from host.errors import XnoriteError
@@ -34,7 +34,7 @@ def read(folder: Folder) -> Dataset | None:
         order += names.values()
         for annotation in listed:
             _merge(found, annotation)
-    return annotations.dataset_of(folder, "COCO", list(found.values()), order) if found else None
+    return box_labels.dataset_of(folder, "COCO", list(found.values()), order) if found else None
 
 
 def _merge(found: dict[Path, Annotation], new: Annotation) -> None:

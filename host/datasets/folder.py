@@ -14,6 +14,7 @@ from host.inputs.text import normal
 
 Notice = Callable[[str], None]
 
+PICTURE_FOLDER = re.compile(r"(.*[ _-])?(images?|imgs?|jpegimages|pictures|img_dir)", re.I)
 _PARTS = {
     "train": "train|training|trainval",
     "validation": "val|valid|validation",
@@ -93,6 +94,7 @@ class PictureIndex:
                 len(folders & set(written.parts[:-1])),
                 len(folders & near),
                 written.name in (normal(path.name), normal(path.stem)),
+                any(map(PICTURE_FOLDER.fullmatch, folders)),
                 -len(folders - near),
             )
 

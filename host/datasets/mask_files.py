@@ -84,10 +84,14 @@ def survey(paths: Sequence[Path]) -> MaskValues:
         is_lossy |= contents.is_lossy
         if len(pairs) <= 1 << 16:
             pairs.update(zip(values.tolist(), contents.colours(values).tolist()))
-        values, counts = np.unique(_flat_pixels(contents.values), return_counts=True)
+        level = _flat_pixels(contents.values)
+        is_photograph = (
+            len(values) > 2 * _MAX_SHARP_VALUES and level.size < contents.values.size / 20
+        )
+        values, counts = np.unique(level, return_counts=True)
         for colour, count in zip(contents.colours(values).tolist(), counts.tolist()):
             flat[colour] += count
-        if len(flat) > 1 << 16:
+        if is_photograph or len(flat) > 1 << 16:
             raise XnoriteError(f"{path} has too many colours for a mask; give each class one")
 
     mode = modes.pop() if len(modes) == 1 else "colour"

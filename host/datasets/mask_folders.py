@@ -7,13 +7,12 @@ from pathlib import Path
 
 from host.datasets import class_names, mask_files
 from host.datasets.dataset import Dataset, Example
-from host.datasets.folder import Folder, PictureIndex, some
+from host.datasets.folder import PICTURE_FOLDER, Folder, PictureIndex, some
 from host.datasets.mask_files import MaskFile
 from host.errors import XnoriteError
 from host.inputs.orientation import Orientation
 from host.ir.task import MaskValues
 
-_PICTURE_FOLDER = re.compile(r"(.*[ _-])?(images?|imgs?|jpegimages|pictures|img_dir)", re.I)
 _MASK_FOLDER = re.compile(
     r"(.*[ _-])?(masks?|labels?|annotations?|ann_dir|segmentationclass|trimaps|gt)", re.I
 )
@@ -63,7 +62,7 @@ def _masks_and_pictures(folder: Folder) -> tuple[list[Path], list[Path]]:
         folders = folder.folders_of(path)
         if any(map(_MASK_FOLDER.fullmatch, folders)):
             masks.append(path)
-        elif any(map(_PICTURE_FOLDER.fullmatch, folders)):
+        elif any(map(PICTURE_FOLDER.fullmatch, folders)):
             pictures.append(path)
     if masks and pictures:
         return masks, pictures

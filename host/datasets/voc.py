@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from host.datasets import annotations
-from host.datasets.annotations import Annotation, WrittenBox
+from host.datasets import box_labels
+from host.datasets.box_labels import Annotation, WrittenBox
 from host.datasets.dataset import Dataset
 from host.datasets.folder import Folder, PictureIndex, some
 from host.errors import XnoriteError
@@ -49,8 +49,8 @@ def read(folder: Folder) -> Dataset | None:
         folder.notice(f"skipping labels that have no picture: {some(skipped)}")
     if not found:
         return None
-    found = annotations.with_empty_pictures(folder, found)
-    return annotations.dataset_of(folder, "Pascal VOC", found)
+    found = box_labels.with_empty_pictures(folder, found)
+    return box_labels.dataset_of(folder, "Pascal VOC", found)
 
 
 def _parse(path: Path) -> ElementTree.Element:
@@ -72,7 +72,7 @@ def _annotation(path: Path, root: ElementTree.Element, picture: Path) -> Annotat
     size = None
     with contextlib.suppress(ValueError):
         width, height = root.findtext("size/width"), root.findtext("size/height")
-        size = annotations.number(width), annotations.number(height)
+        size = box_labels.number(width), box_labels.number(height)
     return Annotation(path, picture, boxes, size=size)
 
 
@@ -82,6 +82,6 @@ def _box(element: ElementTree.Element) -> WrittenBox:
             raise ValueError(f"it has no <{tag}>")
         return text
 
-    corners = [annotations.number(text_of(f"bndbox/{corner}")) for corner in _CORNERS]
+    corners = [box_labels.number(text_of(f"bndbox/{corner}")) for corner in _CORNERS]
     difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
     return WrittenBox(normal(text_of("name")), corners, difficult)

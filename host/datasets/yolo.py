@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from host.datasets import annotations, class_names
-from host.datasets.annotations import Annotation, WrittenBox
+from host.datasets import box_labels, class_names
+from host.datasets.box_labels import Annotation, WrittenBox
 from host.datasets.dataset import Dataset
 from host.datasets.folder import Folder, PictureIndex, some
 from host.errors import XnoriteError
@@ -39,8 +39,8 @@ def read(folder: Folder) -> Dataset | None:
         for path, picture in pictures.items()
         if picture
     ]
-    found = annotations.with_empty_pictures(folder, found)
-    return annotations.dataset_of(folder, "YOLO", found, list(names.values()))
+    found = box_labels.with_empty_pictures(folder, found)
+    return box_labels.dataset_of(folder, "YOLO", found, list(names.values()))
 
 
 def _names_in_yaml(folder: Folder) -> tuple[Path, dict[int, str]] | None:
@@ -73,7 +73,7 @@ def _boxes(path: Path, text: str, names: dict[int, str], source: Path | None) ->
         if not (words := line.partition("#")[0].split()):
             continue
         try:
-            label, *values = map(annotations.number, words)
+            label, *values = map(box_labels.number, words)
             corners = _corners(values)
             if label < 0 or not label.is_integer():
                 raise ValueError(f"{words[0]} is not a class number")

@@ -21,13 +21,16 @@ from host.ir.task import Task
 Notice = Callable[[str], None]
 
 
-def labelled_pictures(folder: Path, model: Model, notice: Notice) -> Dataset | None:
+def labelled_pictures(
+    folder: Path, model: Model, notice: Notice, *, has_labels: bool
+) -> Dataset | None:
     """None for a plain folder of pictures, even if some more lie in its subfolders."""
     remarks: list[str] = []
     dataset = find_dataset(folder, model.task or "classify", remarks.append)
     if dataset and dataset.kind == "classify" and (loose := inputs.pictures_in(folder)):
         folders, classes = dataset.classes, math.prod(model.outputs[0].shape)
         are_classes = len(folders) == classes or known_classes(folders, model.classes, classes)
+        are_classes = are_classes or (has_labels and len(folders) > 1)
         if not are_classes or len(dataset.examples) <= len(loose) * 2:
             return None
     for remark in remarks if dataset else ():

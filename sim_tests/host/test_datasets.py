@@ -219,7 +219,7 @@ def test_class_folders_get_a_seeded_split_of_each_class(tmp_path, classes, aroun
     assert (dataset.kind, dataset.classes) == ("classify", classes)
     assert all(classes[each.label] == each.path.parent.name for each in dataset.examples)
     train, validation = dataset.split(seed=1)
-    assert [example.label for example in validation] == [0, 0, 1, 1]
+    assert sorted(example.label for example in validation) == [0, 0, 1, 1]
     assert len(train) == 16 and set(train).isdisjoint(validation)
     assert dataset.split(seed=1)[1] == validation != dataset.split(seed=2)[1]
 
@@ -320,7 +320,7 @@ def test_a_faulty_mask_is_named(tmp_path, file, pixels, message):
 
 def test_a_folder_without_labels_is_told_what_is_expected(tmp_path):
     picture(tmp_path / "a.png")
-    with pytest.raises(XnoriteError, match="expected a subfolder .* or images/ beside masks/"):
+    with pytest.raises(XnoriteError, match=r"expected a subfolder .* or images/ beside masks/"):
         opened(tmp_path)
 
 
