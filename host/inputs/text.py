@@ -18,11 +18,17 @@ def read_text(path: Path) -> str:
 def decoded(data: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # Bytes that are sound UTF-8 are that, even where another reading looks more like a language.
+    encodings = ["utf_8"] if _is_utf_8(data) else _ENCODINGS
+    match = from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
     text = "\0" if match is None else str(match).rstrip("\x1a")
     if "\0" in text:
         raise XnoriteError(f"{path} is not text; save it as UTF-8 text")
     return text
+
+
+def _is_utf_8(data: bytes) -> bool:
+    return b"\0" not in data and data.decode("utf-8", "ignore").encode() == data
 
 
 def normal(name: str) -> str:

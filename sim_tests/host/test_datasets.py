@@ -137,6 +137,12 @@ def test_odd_boxes_are_put_right_or_left_out(tmp_path):
     assert "no area" in notices[0] and "p.png" in notices[0]
 
 
+def test_a_few_chinese_letters_among_markup_stay_as_they_are(tmp_path):
+    picture(tmp_path / "p.png")
+    write(tmp_path / "p.xml", voc_text([("nut 皋康剧糙", 4, 2, 12, 10), ("bolt", 20, 5, 40, 20)]))
+    assert opened(tmp_path).classes == ("bolt", "nut 皋康剧糙")
+
+
 def test_boxes_follow_a_picture_that_was_shrunk(tmp_path):
     picture(tmp_path / "p.png")
     write(tmp_path / "p.xml", voc_text([("a", 8, 4, 60, 40)], size=(80, 40)))
