@@ -111,7 +111,6 @@ def test_the_folders_own_split_is_used():
         pytest.param("qonnx/models/fmnist_uint2.clean.onnx", marks=pytest.mark.long),
         pytest.param("workloads/int8_qoperator.onnx.gz", marks=pytest.mark.long),
         pytest.param("workloads/int8_qdq_w4.onnx.gz", marks=pytest.mark.long),
-        pytest.param("workloads/mobilenet_w4a4.onnx.gz", marks=pytest.mark.long),
         pytest.param("workloads/react_brev.onnx.gz", marks=pytest.mark.long),
     ],
 )

@@ -13,7 +13,9 @@ _BINARY_REACH = 4
 
 
 class Parameter:
-    def __init__(self, value: Array, grid: Grid | None, pace: Array | float) -> None:
+    def __init__(
+        self, value: Array, grid: Grid | None, pace: Array | float, *, is_hidden: bool = False
+    ) -> None:
         """`pace` is about the most that one update moves the shadow, at a rate of 1."""
         self.value, self.grid = value, grid
         self.gradient = np.zeros_like(value)
@@ -21,7 +23,7 @@ class Parameter:
         if grid and grid.binary:
             # Shadows that all start a step from zero would not flip at all in a short run.
             self._shadow *= 2 - 2 * np.random.default_rng(0).random(value.shape, np.float32) ** 2
-        elif grid:
+        elif grid and is_hidden:
             # Nor would those that all start in the middle of a step; then many would at once.
             offsets = np.random.default_rng(0).random(value.shape, np.float32) - 0.5
             self._shadow += 0.98 * offsets * grid.step

@@ -61,7 +61,8 @@ class Tail:
         self._sharpness: float | None = None
         normalised = {node.inputs[0] for node in nodes if isinstance(node, g.BatchNorm)}
         *hidden, _ = (node for node in nodes if isinstance(node, g.Conv))
-        self._unsteadied = {node.output for node in hidden} - normalised
+        self._hidden = {node.output for node in hidden}
+        self._unsteadied = self._hidden - normalised
         for node in nodes:
             parameters = {
                 name: self._parameter(node, field)
@@ -86,7 +87,7 @@ class Tail:
         like = node.gamma if isinstance(node, g.BatchNorm) else value
         size = float(np.sqrt(np.square(like).mean())) or 1.0
         pace = _PACE * _GENTLE if node.output in self._unsteadied else _PACE
-        return Parameter(value, grid, pace * size)
+        return Parameter(value, grid, pace * size, is_hidden=node.output in self._hidden)
 
     def on_host(self) -> list[str]:
         """The layers whose products the array could not take."""
