@@ -12,7 +12,7 @@ demo: .venv/.product
 	$(BIN)/xnorite demo
 
 test: .venv/.tests
-	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools
+	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools tclsh:tcl
 	$(PYTEST)
 
 test-long: .venv/.tests test-tensorflow

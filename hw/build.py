@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import importlib
 import json
 import pkgutil
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,13 +20,15 @@ from hw import stopping
 with stopping.unwinding():
     import boards
     from hw.config import SHIPPED, Config
-    from hw.flow import ecp5, estimate, quartus, summaries
+    from hw.flow import closure, ecp5, estimate, quartus
     from hw.flow.board import BITSTREAM, UNCOMPRESSED_BITSTREAM, Board, elaborate
     from hw.flow.packing import total
     from hw.flow.tools import BuildError
 
 __all__ = ["main"]
 
+_PROGRAM = "python -m hw.build"
+_LARGEST_SEED = 1_000_000_000
 _REPORT = "report.json"
 _OPTIONS = {
     "rows": "rows of the array: output pixels computed at once",
@@ -58,7 +62,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 _time_on_ecp5(config, args.seed, folder)
             else:
                 board = importlib.import_module(f"boards.{args.target}").BOARD
-                (_estimate if args.estimate else _build)(board, config, folder)
+                if args.estimate:
+                    _estimate(board, config, folder)
+                else:
+                    _build(board, config, args.seed, folder, functools.partial(_command, args))
     except (BuildError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -69,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m hw.build", description=__doc__)
+    parser = argparse.ArgumentParser(prog=_PROGRAM, description=__doc__)
     parser.set_defaults(estimate=False)
     targets = parser.add_subparsers(dest="target", required=True)
 
@@ -91,10 +98,38 @@ def _parser() -> argparse.ArgumentParser:
         target.add_argument(
             "--estimate", action="store_true", help="only estimate the area, with Yosys"
         )
+        target.add_argument(
+            "--seed",
+            type=_seed,
+            nargs="+",
+            default=closure.DEFAULT_SEEDS,
+            metavar="N",
+            help="the placer's seeds, tried in turn until one meets timing "
+            f"(default: {' '.join(map(str, closure.DEFAULT_SEEDS))})",
+        )
     one_row = dataclasses.replace(SHIPPED, rows=1)
     target = add_target("ecp5", "place and route the core on an ECP5, for its timing", one_row)
     target.add_argument("--seed", type=int, default=1, metavar="N", help="the placer's seed")
     return parser
+
+
+def _seed(text: str) -> int:
+    if not (text.isascii() and text.isdigit()) or int(text) > _LARGEST_SEED:
+        raise argparse.ArgumentTypeError(f"a seed is a whole number from 0 to {_LARGEST_SEED}")
+    return int(text)
+
+
+def _command(args: argparse.Namespace, clock_mhz: int, seeds: Sequence[int]) -> str | None:
+    """The command that was given, with another clock and other seeds."""
+    try:
+        dataclasses.replace(SHIPPED, clock_mhz=clock_mhz)
+    except ValueError:
+        return None
+    words = [args.target, *([f"--out={args.out}"] if args.out else [])]
+    for option, value in {**vars(args), "clock_mhz": clock_mhz}.items():
+        if option in _OPTIONS and value != getattr(SHIPPED, option):
+            words += ["--" + option.replace("_", "-"), str(value)]
+    return f"{_PROGRAM} {shlex.join([*words, '--seed', *map(str, seeds)])}"
 
 
 def _core(config: Config) -> Any:
@@ -103,13 +138,18 @@ def _core(config: Config) -> Any:
     return Core(config)
 
 
-def _build(board: Board, config: Config, folder: Path) -> None:
-    _remove(folder, [*quartus.BITSTREAMS, quartus.FIT_SUMMARY, quartus.TIMING_SUMMARY])
+def _build(
+    board: Board, config: Config, seeds: Sequence[int], folder: Path, command: closure.Command
+) -> None:
+    _remove(folder, [*quartus.BITSTREAMS, *quartus.REPORTS])
     try:
         print("Writing the Quartus project", flush=True)
         quartus.write_project(elaborate(board, _core(config), config), board.boot_files, folder)
-        quartus.compile_project(folder)
-        _check_quartus_results(config, folder)
+        placements = quartus.compile_project(folder, config.clock_mhz, seeds)
+        best = closure.best(placements)
+        _report_placement(best, config, folder)
+        if best.misses:
+            raise BuildError(closure.explain(placements, config.clock_mhz, command))
         quartus.write_bitstreams(folder)
     except BaseException:
         _remove(folder, quartus.BITSTREAMS)
@@ -117,22 +157,19 @@ def _build(board: Board, config: Config, folder: Path) -> None:
     print(f"Wrote {BITSTREAM} and {UNCOMPRESSED_BITSTREAM} in {folder}")
 
 
-def _check_quartus_results(config: Config, folder: Path) -> None:
-    used = summaries.read_fit(folder / quartus.FIT_SUMMARY)
-    slacks = summaries.read_timing(folder / quartus.TIMING_SUMMARY)
-    fmax = summaries.fmax_mhz(slacks, config.clock_mhz)
-    failed = sorted((slack for slack in slacks if slack.failed), key=lambda slack: slack.ns)
-    worst = min(slack.ns for slack in slacks)
-    timing = {"fmax_mhz": fmax, "worst_slack_ns": worst}
-    _report(folder, "quartus", config, **used._asdict(), **timing, timing_met=not failed)
-    print(f"{used.alms:,} ALMs, {used.m10k} M10Ks, {used.dsp} DSPs; worst slack {worst:.3f} ns")
-    if failed:
-        advice = (
-            f"Try --clock-mhz {int(fmax)} or less, or fewer --rows."
-            if fmax and fmax < config.clock_mhz
-            else "Try another --clock-mhz, which gives another placement."
-        )
-        raise BuildError(f"timing failed, so no bitstream was kept: {failed[0]}. {advice}")
+def _report_placement(placement: closure.Placement, config: Config, folder: Path) -> None:
+    used, worst = placement.used, placement.worst_ns
+    timing = {
+        "seed": placement.seed,
+        "fmax_mhz": placement.fmax_mhz,
+        "worst_slack_ns": worst,
+        "timing_met": not placement.misses,
+    }
+    _report(folder, "quartus", config, **used._asdict(), **timing)
+    print(
+        f"Seed {placement.seed}: {used.alms:,} ALMs, {used.m10k} M10Ks, {used.dsp} DSPs; "
+        f"worst slack {worst:.3f} ns"
+    )
 
 
 def _estimate(board: Board, config: Config, folder: Path) -> None:

@@ -1,14 +1,15 @@
 """Writes a Quartus project, and runs Quartus on it."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from hw.flow import summaries
 from hw.flow.board import BITSTREAM, TOP, UNCOMPRESSED_BITSTREAM, Design
+from hw.flow.closure import Placement
 from hw.flow.tools import BuildError, run, write_verilog
 
-COMPILE_STEPS = ("quartus_map", "quartus_fit", "quartus_asm", "quartus_sta")
-TOOLS = (*COMPILE_STEPS, "quartus_cpf")
+TOOLS = ("quartus_map", "quartus_fit", "quartus_sta", "quartus_asm", "quartus_cpf")
 INSTALL = (
     "Install Quartus Prime Lite with its Cyclone V device package, and put its quartus/bin folder "
     "on the PATH."
@@ -17,6 +18,27 @@ FIT_SUMMARY, TIMING_SUMMARY = f"{TOP}.fit.summary", f"{TOP}.sta.summary"
 _SOF, _ASSEMBLER_RBF = f"{TOP}.sof", f"{TOP}.rbf"
 BITSTREAMS = (BITSTREAM, UNCOMPRESSED_BITSTREAM, _SOF, _ASSEMBLER_RBF)
 """Every file of a build that could be loaded into an FPGA."""
+_PATHS, _PATHS_SCRIPT = "failing_paths.txt", "failing_paths.tcl"
+REPORTS = (FIT_SUMMARY, TIMING_SUMMARY, _PATHS)
+_LIST_PATHS = f"""\
+project_open {TOP}
+create_timing_netlist
+read_sdc
+set listing [open {_PATHS} w]
+foreach_in_collection corner [get_available_operating_conditions] {{
+    set_operating_conditions $corner
+    update_timing_netlist
+    foreach check {{setup hold recovery removal}} {{
+        foreach_in_collection path [get_timing_paths -$check -npaths 10 -less_than_slack 0] {{
+            set start [get_node_info -name [get_path_info $path -from]]
+            set end [get_node_info -name [get_path_info $path -to]]
+            puts $listing [join [list $check [get_path_info $path -slack] $start $end] \\t]
+        }}
+    }}
+}}
+close $listing
+project_close
+"""
 
 
 def missing_tools() -> list[str]:
@@ -31,26 +53,59 @@ def write_project(design: Design, boot_files: Mapping[str, str], folder: Path) -
     write_verilog(design.rtlil, folder / f"{TOP}.v")
 
 
-def compile_project(folder: Path) -> None:
-    """Leaves the summaries and the .sof. Quartus exits with 0 even if timing fails."""
+def compile_project(folder: Path, clock_mhz: int, seeds: Sequence[int]) -> list[Placement]:
+    """Synthesises once, and then places with each seed in turn until one meets timing."""
     if missing := missing_tools():
         raise BuildError(
             f"the project is in {folder}, but no bitstream was built: "
             f"{missing[0]} is not on the PATH. {INSTALL}"
         )
-    for tool in COMPILE_STEPS:
-        print(f"Running {tool}", flush=True)
-        _run(tool, [f"--rev={TOP}", TOP], folder)
+    _compile_step("quartus_map", folder)
+    placements = []
+    for seed in seeds:
+        placement = _place(folder, clock_mhz, seed)
+        if not placement.misses:
+            return [*placements, placement]
+        print(f"Seed {seed} misses timing: {placement.misses[0]}", flush=True)
+        placements.append(placement._replace(paths=_failing_paths(folder)))
+    return placements
+
+
+def _place(folder: Path, clock_mhz: int, seed: int) -> Placement:
+    for name in REPORTS:
+        (folder / name).unlink(missing_ok=True)
+    _compile_step("quartus_fit", folder, f"--seed={seed}")
+    used = summaries.read_fit(folder / FIT_SUMMARY)
+    _compile_step("quartus_sta", folder)  # It exits with 0 even if timing fails.
+    slacks = summaries.read_timing(folder / TIMING_SUMMARY)
+    return Placement(seed, used, slacks, summaries.fmax_mhz(slacks, clock_mhz))
+
+
+def _failing_paths(folder: Path) -> list[summaries.TimingPath]:
+    """The paths only explain a miss, so a failure to list them does not stop the next seed."""
+    (folder / _PATHS_SCRIPT).write_text(_LIST_PATHS)
+    try:
+        _run("quartus_sta", ["-t", _PATHS_SCRIPT], folder)
+        return summaries.read_paths(folder / _PATHS)
+    except BuildError as error:
+        print(f"The failing paths could not be listed: {error}", flush=True)
+        return []
 
 
 def write_bitstreams(folder: Path) -> None:
     """The board's MSEL switches decide which of the two it accepts."""
+    _compile_step("quartus_asm", folder)
     compress = ["-o", "bitstream_compression=on"]
     for name, options in ((BITSTREAM, compress), (UNCOMPRESSED_BITSTREAM, [])):
         _run("quartus_cpf", ["-c", *options, _SOF, name], folder)
         if not (folder / name).is_file() or not (folder / name).stat().st_size:
             raise BuildError(f"quartus_cpf did not write {folder / name}")
     (folder / _ASSEMBLER_RBF).unlink(missing_ok=True)
+
+
+def _compile_step(tool: str, folder: Path, *options: str) -> None:
+    print("Running", tool, *options, flush=True)
+    _run(tool, [*options, f"--rev={TOP}", TOP], folder)
 
 
 def _run(tool: str, arguments: list[str], folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Reads the fit and timing summaries that Quartus writes."""
+"""Reads the fit and timing summaries that Quartus writes, and its list of failing paths."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _RECORD = re.compile(
     r"Slack\s*: (?P<slack>-?\d+\.\d+)\s*$",
     re.MULTILINE,
 )
+_PATH = re.compile(r"^(\w+)\t(-?\d+(?:\.\d+)?)\t(.+)\t(.+)$", re.MULTILINE)
 
 
 class Slack(NamedTuple):
@@ -38,6 +39,16 @@ class Slack(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.check.lower()} slack {self.ns:.3f} ns on {self.clock} ({self.corner})"
+
+
+class TimingPath(NamedTuple):
+    check: str
+    ns: float
+    start: str
+    end: str
+
+    def __str__(self) -> str:
+        return f"{self.check} {self.ns:.3f} ns, from {self.start} to {self.end}"
 
 
 def read_fit(path: Path) -> Resources:
@@ -64,6 +75,18 @@ def read_timing(path: Path) -> list[Slack]:
     if not slacks or len(slacks) != len(re.findall(r"^Type\s*:", text, re.MULTILINE)):
         raise BuildError(f"{path} is not a whole timing summary")
     return slacks
+
+
+def read_paths(path: Path) -> list[TimingPath]:
+    """Worst first. A path that fails at several temperatures or voltages is given once."""
+    listed = [
+        TimingPath(check, float(ns), start, end)
+        for check, ns, start, end in _PATH.findall(_read(path))
+    ]
+    worst: dict[tuple[str, str, str], TimingPath] = {}
+    for found in sorted(listed, key=lambda found: found.ns):
+        worst.setdefault((found.check, found.start, found.end), found)
+    return list(worst.values())
 
 
 def fmax_mhz(slacks: list[Slack], clock_mhz: int) -> float | None:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shlex
 import shutil
 import sys
 
@@ -17,7 +18,7 @@ from sim_tests.unit.toy_core import Toy
 
 STAND_IN = """\
 #!{python} -S
-import os, shutil, signal, sys, time
+import os, shutil, signal, subprocess, sys, time
 home, tool = os.path.split(sys.argv[0])
 with open(home + "/calls", "a") as calls:
     print(tool, *sys.argv[1:], file=calls)
@@ -25,8 +26,16 @@ assert all(map(os.path.exists, ["top.qpf", "top.qsf", "top.sdc", "top.v", "core_
 plan = os.environ.get("PLAN", "")
 if plan == "skip " + tool:
     sys.exit()
-if tool in ("quartus_fit", "quartus_sta"):
-    shutil.copy(home + "/top." + tool[-3:] + ".summary", ".")
+if sys.argv[1] == "-t":
+    sys.exit(subprocess.call(["tclsh", home + "/analyser.tcl", sys.argv[2]]))
+if tool == "quartus_fit":
+    shutil.copy(home + "/top.fit.summary", ".")
+    with open(home + "/seed", "w") as seed:
+        seed.write(sys.argv[1].removeprefix("--seed="))
+if tool == "quartus_sta":
+    special = home + "/seed_" + open(home + "/seed").read()
+    summary = special if os.path.exists(special) else home + "/top.sta.summary"
+    shutil.copy(summary, "top.sta.summary")
 for name in {{"quartus_asm": ["top.sof", "top.rbf"], "quartus_cpf": sys.argv[-1:]}}.get(tool, []):
     with open(name, "w") as bitstream:
         bitstream.write(" ".join(sys.argv[1:]))
@@ -36,6 +45,25 @@ if plan == "interrupt " + tool:
 if plan in ("fail " + tool, "fail " + sys.argv[-1]):
     print("Info: starting\\nError (12345): the stand-in was told to fail\\nInfo: ending")
     sys.exit(3)
+"""
+# The Timing Analyzer's commands, with a setup path that fails in two corners, and a hold path.
+ANALYSER = """
+foreach name {project_open project_close create_timing_netlist read_sdc update_timing_netlist} {
+    proc $name args {}
+}
+proc foreach_in_collection {name items body} { uplevel [list foreach $name $items $body] }
+proc get_available_operating_conditions {} { list slow fast }
+proc set_operating_conditions {name} { set ::conditions $name }
+proc get_timing_paths {check args} {
+    switch -- $::conditions$check {
+        slow-setup { list {-slack -0.300 -from {core|sum[3]} -to {core|code[0]}} }
+        fast-setup { list {-slack -0.100 -from {core|sum[3]} -to {core|code[0]}} }
+        fast-hold { list {-slack -0.022 -from core|a -to core|b} }
+    }
+}
+proc get_path_info {path key} { dict get $path $key }
+proc get_node_info {key node} { return $node }
+source [lindex $argv 0]
 """
 
 
@@ -63,6 +91,7 @@ def tools(tmp_path, monkeypatch, real_summary):
     for tool in quartus.TOOLS:
         (folder / tool).write_text(STAND_IN.format(python=sys.executable))
         (folder / tool).chmod(0o755)
+    (folder / "analyser.tcl").write_text(ANALYSER)
     shutil.copyfile(real_summary("fit"), folder / quartus.FIT_SUMMARY)
     timing = real_summary("sta").read_text().replace(": -0.", ": 0.").replace("11.843", "2.000")
     (folder / quartus.TIMING_SUMMARY).write_text(timing)
@@ -115,7 +144,7 @@ def test_a_cut_summary_is_refused(real_summary, tmp_path):
 def test_a_good_build(out, tools):
     assert build.main(["de10_nano", "--out", str(out), "--rows", "2"]) == 0
     assert (tools / "calls").read_text().splitlines() == [
-        *(f"quartus_{step} --rev=top top" for step in ("map", "fit", "asm", "sta")),
+        *(f"quartus_{step} --rev=top top" for step in ("map", "fit --seed=1", "sta", "asm")),
         "quartus_cpf -c -o bitstream_compression=on top.sof xnorite.rbf",
         "quartus_cpf -c top.sof xnorite_uncompressed.rbf",
     ]
@@ -146,8 +175,9 @@ def test_a_failed_step_leaves_no_bitstream(out, tools, monkeypatch, capsys, plan
     ("summary", "old", "new", "message"),
     [
         ("sta", "Slack : 0.022", "Slack : -0.022", "hold slack -0.022 ns on FPGA_CLK1_50"),
-        ("sta", "Slack : 2.000", "Slack : -1.000", "Try --clock-mhz 90 or less"),
-        ("sta", "Slack : 2.000", "Slack : -0.000", "timing failed"),
+        ("sta", "Slack : 2.000", "Slack : -1.000", "--clock-mhz 90 --seed 1 2 3"),
+        ("sta", "Slack : 2.000", "Slack : -0.000", "--clock-mhz 99"),
+        ("sta", "Slack : 2.000", "Slack : -99.000", "too slow for any clock"),
         ("sta", "divclk", "other", "unconstrained"),
         ("fit", "Successful", "Failed", "the fitter did not succeed"),
         ("fit", "3,390 / 41,910", "N/A", "no figure for"),
@@ -159,6 +189,72 @@ def test_a_bad_summary_leaves_no_bitstream(out, tools, capsys, summary, old, new
     assert message in capsys.readouterr().err
     assert bitstreams(out) == []
     assert not (out / "report.json").exists() or report(out)["timing_met"] is False
+
+
+def miss(tools, seed, setup=None, hold=False):
+    """Makes one seed miss setup on the core's clock, or hold as the real report does."""
+    summary = tools / f"seed_{seed}"
+    shutil.copyfile(tools / quartus.TIMING_SUMMARY, summary)
+    if setup:
+        edit(summary, "Slack : 2.000", f"Slack : {setup:.3f}")
+    if hold:
+        edit(summary, "Slack : 0.022", "Slack : -0.022")
+
+
+def seeds_tried(tools):
+    calls = [line.split() for line in (tools / "calls").read_text().splitlines()]
+    return [int(call[1].removeprefix("--seed=")) for call in calls if call[0] == "quartus_fit"]
+
+
+def advised(message):
+    """The arguments of each command in the message."""
+    lines = [line for line in message.splitlines() if line.startswith("  python -m hw.build ")]
+    return [shlex.split(line)[3:] for line in lines]
+
+
+@pytest.mark.parametrize("analyser", [ANALYSER, "error {no such command}"], ids=["paths", "none"])
+def test_the_first_seed_that_meets_timing_is_kept(out, tools, analyser):
+    (tools / "analyser.tcl").write_text(analyser)
+    miss(tools, 1, hold=True)
+    assert build.main(["de10_nano", "--out", str(out)]) == 0
+    assert seeds_tried(tools) == [1, 2] and (tools / "calls").read_text().count("quartus_map") == 1
+    assert report(out).items() >= {"seed": 2, "timing_met": True}.items()
+    assert "xnorite.rbf" in bitstreams(out)
+
+
+def test_a_hold_miss_gets_other_seeds_and_no_slower_clock(out, tools, real_summary, capsys):
+    shutil.copyfile(real_summary("sta"), tools / "seed_7")
+    assert build.main(["de10_nano", "--out", str(out), "--clock-mhz", "50", "--seed", "7"]) == 1
+    message = capsys.readouterr().err
+    assert "A slower clock does not help its hold slack of -0.022 ns" in message
+    assert seeds_tried(tools) == [7] and bitstreams(out) == []
+    [again] = advised(message)
+    assert again == ["de10_nano", f"--out={out}", "--clock-mhz", "50", "--seed", "8", "9", "10"]
+    assert build.main(again) == 0
+
+
+def test_a_setup_miss_gets_its_paths_and_a_clock(out, tools, capsys):
+    miss(tools, 1, setup=-1.5)
+    miss(tools, 2, setup=-0.2, hold=True)
+    miss(tools, 3, setup=-0.6)
+    assert build.main(["de10_nano", "--out", str(out), "--rows", "2"]) == 1
+    message = capsys.readouterr().err
+    assert (
+        "Its worst paths:\n"
+        "  setup -0.300 ns, from core|sum[3] to core|code[0]\n"
+        "  hold -0.022 ns, from core|a to core|b\n"
+    ) in message
+    assert report(out).items() >= {"seed": 2, "timing_met": False}.items()
+    # Seed 2 is faster, but no clock would make it pass. 10.6 ns is 94.3 MHz.
+    options = ["--rows", "2", "--clock-mhz", "94", "--seed", "3", "1", "2"]
+    assert advised(message) == [["de10_nano", f"--out={out}", *options]]
+
+
+def test_a_slower_clock_is_not_promised_to_cure_hold(out, tools, capsys):
+    miss(tools, 1, setup=-1, hold=True)
+    assert build.main(["de10_nano", "--out", str(out), "--seed", "1"]) == 1
+    message = capsys.readouterr().err
+    assert "--clock-mhz 90" in message and "does not help its hold slack" in message
 
 
 def test_without_quartus_only_the_project_is_written(out, monkeypatch, capsys):
@@ -181,6 +277,7 @@ def test_without_quartus_only_the_project_is_written(out, monkeypatch, capsys):
         (["de10_nano", "--rows", "0"], "rows must be"),
         (["ecp5", "--num-pe", "12"], "num_pe must be"),
         (["de10_nano", "--out", __file__], "cannot build in"),
+        (["de10_nano", "--seed", "-1"], "a seed is a whole number"),
         (["de1_soc"], "de10_nano"),
     ],
 )
