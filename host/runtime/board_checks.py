@@ -17,11 +17,12 @@ NAME = "xnorite"
 """Of the UIO device and of the DMA buffer, as the overlay gives it."""
 BOOT_MARK = "xnorite.loaded=1"
 """The boot script adds this to the kernel's arguments once it has set up the FPGA's DDR port."""
+OVERLAY = f"sys/kernel/config/device-tree/overlays/{NAME}"
+"""Where the systemd unit hands the overlay to the dtbocfg module."""
 
 _UIO_BINDING = "uio_pdrv_genirq.of_id=generic-uio"
 _BRIDGES = ("lwhps2fpga", "fpga2sdram")
 _INSTALL = "Run `sudo sh install.sh` in the folder that hw.build wrote, and reboot."
-_OVERLAY = "Load the overlay with `sudo systemctl start xnorite`; `sudo dmesg` says why it fails."
 
 
 class BoardError(XnoriteError):
@@ -76,7 +77,10 @@ def check_bridges() -> None:
                 'Give the bridge `status = "okay"` in the device tree, and reboot.',
             )
         if states[name] != "enabled":
-            raise BoardError(f"the {name} bridge is {states[name]!r}, not 'enabled'", _OVERLAY)
+            raise BoardError(
+                f"the {name} bridge is {states[name]!r}, not 'enabled'",
+                _overlay_fix() or "The overlay enables it, and something has disabled it. Reboot.",
+            )
 
 
 def find_uio() -> Path:
@@ -86,22 +90,26 @@ def find_uio() -> Path:
             if (size := _number(uio / "maps/map0/size")) < SPAN:
                 raise BoardError(f"{uio.name} maps {size} bytes of registers, not {SPAN}", _INSTALL)
             return ROOT / "dev" / uio.name
-    bound = _UIO_BINDING in _boot_arguments()
-    raise BoardError(
-        f"no UIO device is named {NAME}",
-        _OVERLAY if bound else f"Add {_UIO_BINDING} to the kernel's arguments, and reboot.",
-    )
+    if _UIO_BINDING in _boot_arguments():
+        fix = _overlay_fix() or "Load its driver with `sudo modprobe uio_pdrv_genirq`."
+    else:
+        fix = f"Add {_UIO_BINDING} to the kernel's arguments, and reboot."
+    raise BoardError(f"no UIO device is named {NAME}", fix)
 
 
 def find_buffer() -> DmaBuffer:
     folder = ROOT / "sys/class/u-dma-buf" / NAME
-    package = "Install the u-dma-buf package of the running kernel, version 4.5 or later."
+    package = (
+        "Install the u-dma-buf package of the running kernel, version 4.5 or later, and reboot."
+    )
     if not folder.parent.is_dir():
         raise BoardError("the u-dma-buf kernel module is not loaded", package)
     if not folder.is_dir():
+        # The overlay counts as applied even so, and loading it again would do nothing.
         raise BoardError(
-            f"there is no DMA buffer named {NAME}",
-            f"Check that the kernel's cma= argument exceeds the buffer's size. {_OVERLAY}",
+            f"the kernel could not allocate the DMA buffer named {NAME}",
+            "Check that cma= in /proc/cmdline exceeds the buffer's size. If not, raise it in "
+            "uEnv.txt, as linux_boot_args_cma. Then reboot: the buffer is allocated only at boot.",
         )
     if _text(folder / "driver_version") == "4.4.0":
         raise BoardError("u-dma-buf 4.4.0 does not keep the ARM's caches right", package)
@@ -112,6 +120,24 @@ def find_buffer() -> DmaBuffer:
         )
     address, size = _number(folder / "phys_addr"), _number(folder / "size")
     return DmaBuffer(ROOT / "dev" / NAME, folder, address, size)
+
+
+def _overlay_fix() -> str:
+    """How to get the overlay applied. Empty if it is."""
+    overlay = ROOT / OVERLAY
+    if _text(overlay / "status") == "1":
+        return ""
+    if not overlay.parent.is_dir():
+        return (
+            "The dtbocfg module, which applies the overlay, is not loaded. "
+            "Install the dtbocfg package of the running kernel, and reboot."
+        )
+    if not overlay.is_dir():
+        return f"The overlay's service has not run. {_INSTALL}"
+    return (
+        "The kernel rejected the overlay, and `sudo dmesg` says why. "
+        "Put that right, and run `sudo systemctl restart xnorite`."
+    )
 
 
 def _devices(kind: str) -> list[Path]:

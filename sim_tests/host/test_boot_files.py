@@ -1,6 +1,7 @@
 """The overlay, the U-Boot script and their installer, with the real dtc and mkimage."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -19,7 +20,18 @@ BASE_TREE = """
     };
 };
 """
-ENVIRONMENT = "linux_boot_args_cma=\nuenvcmd=run load && run start\nother=1\n"
+BOOT_COMMAND = "env run arguments && env run load && env run start"
+ENVIRONMENT = f"linux_boot_args_cma=\nuenvcmd={BOOT_COMMAND}\nother=1\n"
+LOAD = "fatload mmc 0 ${scriptaddr} xnorite.scr && source ${scriptaddr}"
+HOOKED = {
+    "linux_boot_args_cma": "",
+    "uenvcmd": "run xnorite_load; run xnorite_boot",
+    "xnorite_load": LOAD,
+    "xnorite_boot": BOOT_COMMAND,
+    "other": "1",
+}
+MOST_ARGUMENTS = 16
+"""U-Boot's default CONFIG_SYS_MAXARGS, which counts the command's own name."""
 
 
 @pytest.fixture
@@ -37,6 +49,12 @@ def install(root, build, *arguments):
     environment = {**os.environ, "ROOT": str(root), "BOOT": ""}
     command = ["sh", build / "install.sh", *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def variables(root):
+    return dict(
+        line.split("=", 1) for line in (root / "mnt/boot/uEnv.txt").read_text().splitlines()
+    )
 
 
 def test_the_overlay_merges_into_a_tree(card, tmp_path):
@@ -87,12 +105,50 @@ def test_installing_twice_hooks_the_boot_once(card):
     (build / "other.rbf").write_text("other bits")
     assert install(root, build).returncode == 0
     assert install(root, build, build / "other.rbf").returncode == 0
-    hook = "uenvcmd=fatload mmc 0 ${scriptaddr} xnorite.scr && source ${scriptaddr}; "
-    assert (boot / "uEnv.txt").read_text() == ENVIRONMENT.replace("uenvcmd=", hook)
+    assert variables(root) == HOOKED
     assert (boot / "uEnv.txt.before-xnorite").read_text() == ENVIRONMENT
     assert BOARD.boot_files["boot.cmd"].encode() in (boot / "xnorite.scr").read_bytes()
     assert (boot / "xnorite.rbf").read_text() == "other bits"
     assert (root / "etc/systemd/system/multi-user.target.wants/xnorite.service").is_file()
+
+
+@pytest.mark.parametrize("command", [BOOT_COMMAND, " && ".join([BOOT_COMMAND] * 3)])
+def test_u_boots_test_of_the_hook_stays_within_16_arguments(card, command):
+    root, build = card
+    (root / "mnt/boot/uEnv.txt").write_text(ENVIRONMENT.replace(BOOT_COMMAND, command))
+    assert install(root, build).returncode == 0
+    assert len(["test", "-n", *variables(root)["uenvcmd"].split()]) <= MOST_ARGUMENTS
+    assert variables(root)["xnorite_boot"] == command
+
+
+def test_the_longer_hook_of_an_earlier_installer_is_replaced(card):
+    root, build = card
+    boot = root / "mnt/boot"
+    (boot / "uEnv.txt").rename(boot / "uEnv.txt.before-xnorite")
+    (boot / "uEnv.txt").write_text(ENVIRONMENT.replace("uenvcmd=", f"uenvcmd={LOAD}; "))
+    assert install(root, build).returncode == 0
+    assert variables(root) == HOOKED
+    assert (boot / "uEnv.txt.before-xnorite").read_text() == ENVIRONMENT
+
+
+@pytest.mark.parametrize("applied", [True, False])
+def test_the_unit_fails_if_the_overlay_is_rejected(card, tmp_path, applied):
+    root, build = card
+    assert install(root, build).returncode == 0
+    unit, overlay = BOARD.boot_files["xnorite.service"], tmp_path / "overlay"
+    assert f"OVERLAY=/{board_checks.OVERLAY}\n" in unit
+    status = overlay / "status"
+    for line in unit.splitlines():
+        if line.startswith("ExecStart="):
+            words = shlex.split(line.removeprefix("ExecStart=").replace("${OVERLAY}", str(overlay)))
+            words = [word.replace("/lib/", f"{root}/lib/") for word in words]
+            ran = subprocess.run(words, capture_output=True, text=True)
+            if ran.returncode:
+                break
+            if status.exists() and not applied:
+                status.write_text("0\n")  # as dtbocfg does, having accepted the write
+    assert (ran.returncode == 0, "rejected" in ran.stderr) == (applied, not applied)
+    assert (overlay / "dtbo").read_bytes() == (root / "lib/firmware/xnorite.dtbo").read_bytes()
 
 
 @pytest.mark.parametrize(("missing", "message"), [("xnorite.rbf", "Quartus"), ("uEnv.txt", "BOOT")])

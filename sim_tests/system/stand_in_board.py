@@ -27,6 +27,7 @@ def tree(buffer_bytes):
         "sys/class/fpga_manager/fpga0/state": "operating",
         **{f"sys/class/fpga_bridge/br{n}/name": name for n, name in enumerate(bridges)},
         **{f"sys/class/fpga_bridge/br{n}/state": "enabled" for n in range(len(bridges))},
+        f"{board_checks.OVERLAY}/status": "1",
         "sys/class/uio/uio0/name": "another",
         "sys/class/uio/uio1/name": "xnorite",
         "sys/class/uio/uio1/maps/map0/size": f"{SPAN:#010x}",

@@ -37,10 +37,16 @@ cp -- "$work/xnorite.dtbo" "$root/lib/firmware/"
 cp -- "$build/xnorite.service" "$units/"
 ln -sf ../xnorite.service "$units/multi-user.target.wants/"
 
+# U-Boot passes each word of uenvcmd to its test command, and some builds allow only 16 arguments.
+# So uenvcmd only names two variables: our script, and what uenvcmd was before.
 # Linux still boots if the script is missing or fails.
-if ! grep -q '^uenvcmd=.*xnorite\.scr' "$boot/uEnv.txt"; then
-	hook='fatload mmc 0 ${scriptaddr} xnorite.scr \&\& source ${scriptaddr}; '
-	sed -i.before-xnorite "s/^uenvcmd=/&$hook/" "$boot/uEnv.txt"
+if ! grep -q '^xnorite_load=' "$boot/uEnv.txt"; then
+	load='fatload mmc 0 ${scriptaddr} xnorite.scr \&\& source ${scriptaddr}'
+	[ -e "$boot/uEnv.txt.before-xnorite" ] || cp -- "$boot/uEnv.txt" "$boot/uEnv.txt.before-xnorite"
+	# The first edit takes out the hook of an earlier install.sh, which was in uenvcmd itself.
+	sed -i -e 's/^uenvcmd=fatload [^;]* xnorite\.scr [^;]*; /uenvcmd=/' \
+		-e "s/^uenvcmd=/&run xnorite_load; run xnorite_boot\nxnorite_load=$load\nxnorite_boot=/" \
+		"$boot/uEnv.txt"
 fi
 sync
 echo "Installed. Reboot, and then run: sudo xnorite doctor"
