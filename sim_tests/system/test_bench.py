@@ -16,7 +16,7 @@ import pytest
 
 import host
 from host.tools import bench
-from host.tools.bench import cycles, layers
+from host.tools.bench import cycles, layers, speeds
 from host.tools.bench.rows import ROWS
 from sim_tests.command import xnorite
 
@@ -87,6 +87,20 @@ def test_a_missed_target_fails(monkeypatch):
     assert "MISSED" in xnorite("bench", row.name, "--ddr", 1200, status=1).out
 
 
-def test_a_timing_is_taken_and_judged(shared):
-    [row] = bench.run({"driver"}, None, shared, lambda done: None)["host"]
-    assert 0 < row["value"] < 10 and row["met"] == (row["value"] < 0.2)
+def test_a_timing_is_judged_on_either_side_of_its_target(tmp_path):
+    at_most, at_least = (
+        speeds.Figure("time", "s", 2),
+        speeds.Figure("rate", "1/s", 2, at_least=True),
+    )
+    values = (1.9, 2.1, 1.9, 2.1)
+    figures = (at_most, at_most, at_least, at_least)
+    timing = speeds.Timing("given", figures, functools.partial(tuple, values))
+    rows = speeds.measure(timing, tmp_path, skip=False)
+    assert tuple(row["value"] for row in rows) == values
+    assert [row["met"] for row in rows] == [True, False, False, True]
+
+
+def test_compiling_meets_its_targets(shared):
+    """The time is CPU time, which other work on the machine barely moves."""
+    seconds, memory = bench.run({"compile"}, None, shared, lambda done: None)["host"]
+    assert 0 < seconds["value"] < seconds["target"] and 0 < memory["value"] < memory["target"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -11,7 +12,12 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-SET_UP = re.compile(r"^(make|pip|git|cd xnorite)\b.*\n", re.MULTILINE)
+SET_UP = re.compile(r"^(make test|make lint|pip|git|cd xnorite)\b.*\n", re.MULTILINE)
+"""The README's lines that install the project, or that would run these tests again."""
+COMMAND = re.compile(r"^ *[^#\s]", re.MULTILINE)
+BIN = os.path.dirname(sys.executable)
+# The real Makefile, told that this environment is installed already.
+MAKE = shlex.join(["make", "-C", str(ROOT), "--assume-old=.venv/.product", f"BIN={BIN}"])
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -20,11 +26,13 @@ PAGES = [
 
 
 def run_page(page, folder):
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    path = os.pathsep.join([BIN, os.environ["PATH"]])
+    commands = 0
     for _, language, indented in BLOCK.findall(page.read_text("utf-8")):
         code = textwrap.dedent(indented)
         if language == "sh" and page.name == "README.md":
-            code = SET_UP.sub("", code)
+            code = re.sub(r"(?m)^make\b", lambda _: MAKE, SET_UP.sub("", code))
+        commands += len(COMMAND.findall(code))
         shell = [sys.executable] if language == "python" else ["bash", "-e", "-o", "pipefail"]
         ran = subprocess.run(
             [*shell, "-c", code],
@@ -36,6 +44,7 @@ def run_page(page, folder):
             timeout=1200,
         )
         assert ran.returncode == 0, f"{code}\n{ran.stdout}\n{ran.stderr}"
+    assert commands, f"nothing in {page.name} was run"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -43,8 +52,16 @@ def test_the_examples_run(page, tmp_path):
     run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("block", ["```sh\nfalse\ntrue\n```", "  ```python\n  1 / 0\n  ```"])
-def test_a_broken_example_is_noticed(block, tmp_path):
-    (tmp_path / "page.md").write_text(f"Words.\n\n{block}\n")
-    with pytest.raises(AssertionError):
-        run_page(tmp_path / "page.md", tmp_path)
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        ("```sh\nfalse\ntrue\n```", "false"),
+        ("  ```python\n  1 / 0\n  ```", "ZeroDivisionError"),
+        ("```sh\nmake nonsense\n```", "nonsense"),
+        ("```sh\n# Only set-up.\npip install .\n```", "nothing in README.md was run"),
+    ],
+)
+def test_a_broken_example_is_noticed(block, message, tmp_path):
+    (tmp_path / "README.md").write_text(f"Words.\n\n{block}\n")
+    with pytest.raises(AssertionError, match=message):
+        run_page(tmp_path / "README.md", tmp_path)
