@@ -149,8 +149,9 @@ def test_cycles_add_up_and_a_closed_device_says_so():
         assert device.cycles == first.cycles + second.cycles > 0
         [layer] = second.report["layers"]
         assert (layer["cycles"], layer["macs"]) == (second.cycles, 6 * 6 * W.size)
-        # 36 pixels are 9 groups, of 5 steps for 9 taps; each pixel's sums are 8 beats.
-        assert (layer["counters"]["array_busy"], layer["counters"]["write_beats"]) == (45, 288)
+        # 36 pixels are 9 groups, or 10 in two tiles, of 5 steps. Each pixel's 4 sums are a beat.
+        assert layer["counters"]["array_busy"] in (45, 50)
+        assert layer["counters"]["write_beats"] == 36
     with pytest.raises(XnoriteError, match="closed"):
         device.conv2d(X, W)
     with pytest.raises(XnoriteError, match="choose one of sim, numpy, board"):

@@ -123,7 +123,7 @@ def test_a_deadlock_names_the_layer_and_the_units(rig):
 def test_a_run_that_goes_on_for_ever(rig):
     def endless(commands):
         conv = first(commands, isa.Conv)
-        conv.last_image, conv.last_y, conv.output = 4095, 4095, isa.Output.KEEP
+        conv.last_image, conv.last_y, conv.output = 511, 4095, isa.Output.KEEP
 
     rewrite(rig, endless)
     with pytest.raises(XnoriteError, match=r"timed out after .* layer 'conv2d'.*conv"):
