@@ -53,7 +53,7 @@ class Hazards:
         return self.spans([start], count, writes)
 
     def order(self, access: Access, unit: int, number: int) -> list[list[int]]:
-        """Notes an access. For each of its parts: the commands of each unit that must come first."""
+        """Notes an access. For each part: the commands of each unit that must come first."""
         earlier = self._used if access.writes else self._written
         before = [earlier[:, part].max(axis=1, initial=0).tolist() for part in access.parts]
         for part in access.parts:
