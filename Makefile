@@ -4,6 +4,8 @@ BIN := .venv/bin
 # TensorFlow limits the versions of NumPy and protobuf, so it has an environment of its own.
 TENSORFLOW := .venv/tensorflow
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
+ARMHF := arm-linux-gnueabihf-gcc:gcc-arm-linux-gnueabihf qemu-arm:qemu-user \
+	/usr/arm-linux-gnueabihf/include/stdio.h:libc6-dev-armhf-cross
 
 .PHONY: demo test test-long test-tensorflow lint
 
@@ -12,15 +14,16 @@ demo: .venv/.product
 	$(BIN)/xnorite demo
 
 test: .venv/.tests
-	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools tclsh:tcl
+	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools tclsh:tcl $(ARMHF)
 	$(PYTEST)
 
 test-long: .venv/.tests test-tensorflow
-	@.ci/need c++:g++ iverilog:iverilog /usr/share/datasets/fashion-mnist:dataset-fashion-mnist
+	@.ci/need c++:g++ iverilog:iverilog /usr/share/datasets/fashion-mnist:dataset-fashion-mnist $(ARMHF)
 	$(BIN)/pip install --quiet --editable '.[photographs]'
 	$(PYTEST) -m 'long and not tensorflow'
 	$(BIN)/python -m sim_tests.mutation
 	sim_tests/armhf/run
+	$(BIN)/xnorite bench arm
 
 test-tensorflow: $(TENSORFLOW)/.installed
 	$(TENSORFLOW)/bin/pytest -m tensorflow sim_tests/host/importers/test_against_tensorflow.py

@@ -10,6 +10,7 @@ import numpy as np
 from host.api.arrays import Array
 from host.api.device import Done, InspectableDevice, Progress, Task
 from host.api.model import Part
+from host.api.stored_plan import AnyPlan
 from host.compiler import Plan
 from host.ir.network import Network
 from host.runtime import pipeline
@@ -42,7 +43,7 @@ class Accelerator(InspectableDevice):
         batches = [done.tensors for done in self._execute(tasks)]
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    def _batch_size(self, plan: Plan, samples: int) -> int:
+    def _batch_size(self, plan: AnyPlan, samples: int) -> int:
         return plan.batch(samples, self.driver.memory_bytes)
 
     def _execute(

@@ -16,6 +16,7 @@ from host.api import arrays, conv2d
 from host.api.arrays import Array, Arrays, Checked
 from host.api.model import LoadedModel, Model, Part
 from host.api.result import Result
+from host.api.stored_plan import AnyPlan
 from host.compiler import Plan
 from host.errors import XnoriteError
 from host.ir.network import Network
@@ -34,7 +35,7 @@ class Task(NamedTuple):
     """Samples that go through a network together."""
 
     network: Network
-    plan: Plan
+    plan: AnyPlan
     inputs: Arrays
 
 
@@ -53,14 +54,14 @@ class Device(ABC):
         self.cycles = 0
         """All cycles since the device was opened."""
         self._config, self._closed = config, False
-        self._plans: WeakKeyDictionary[Network, Plan] = WeakKeyDictionary()
+        self._plans: WeakKeyDictionary[Network, AnyPlan] = WeakKeyDictionary()
 
     def run(self, model: Model, x: Any, progress: Progress = None) -> Result:
         """Takes uint8 pixels or the model's own input, with any number of samples.
 
         For several inputs, `x` is a dict with an array for each.
         """
-        model = loaded(model)
+        model = self._adopted(model)
         names = [output.name for output in model.signature.outputs]
         return self._run(model.prepare(x), names, progress)
 
@@ -69,7 +70,7 @@ class Device(ABC):
 
         A frame is one sample, in the model's own axis order or as height, width and channel.
         """
-        model = loaded(model)
+        model = self._adopted(model)
         self._check_open()
         return self._stream(model, arrays.frames(model.signature, frames))
 
@@ -133,22 +134,34 @@ class Device(ABC):
             tensors = done.task.network.outputs
             yield tally.result(names, [np.ascontiguousarray(done.tensors[t]) for t in tensors])
 
-    def _plan(self, network: Network) -> Plan:
+    def _adopted(self, given: Model) -> LoadedModel:
+        """Takes over the plans of a file that was compiled for this core."""
+        model = loaded(given)
+        for network, plan in model.plans.items():
+            if network not in self._plans and (fitted := plan.on(self._config)):
+                self._plans[network] = fitted
+        return model
+
+    def _plan(self, network: Network) -> AnyPlan:
         plan = self._plans.get(network)
         return plan or self._plans.setdefault(network, Plan(network, self._config))
 
-    def _tasks(self, part: Part, plan: Plan) -> Iterator[Task]:
+    def _tasks(self, part: Part, plan: AnyPlan) -> Iterator[Task]:
         samples = len(part.inputs[0])
         size = self._batch_size(plan, samples)
-        for start in range(0, samples, size):
+        start = 0
+        while start < samples:
+            if samples - start < size:
+                size = self._batch_size(plan, samples - start)
             yield Task(part.network, plan, tuple(x[start : start + size] for x in part.inputs))
+            start += size
 
     def _check_open(self) -> None:
         if self._closed:
             raise XnoriteError(f"the {self.name} device is closed")
 
     @abstractmethod
-    def _batch_size(self, plan: Plan, samples: int) -> int: ...
+    def _batch_size(self, plan: AnyPlan, samples: int) -> int: ...
 
     @abstractmethod
     def _execute(
@@ -180,7 +193,7 @@ class _Tally:
     device: str
     samples: int = 0
     cycles: int = 0
-    batches: list[tuple[Network, Plan, int, Logs]] = field(default_factory=list)
+    batches: list[tuple[Network, AnyPlan, int, Logs]] = field(default_factory=list)
 
     def add(self, done: Done) -> None:
         samples = len(done.task.inputs[0])
@@ -196,12 +209,14 @@ class _Tally:
     def report(self) -> dict[str, Any]:
         return functools.reduce(add_reports, (self._report(*batch) for batch in self.batches))
 
-    def _report(self, network: Network, plan: Plan, samples: int, logs: Logs) -> dict[str, Any]:
+    def _report(self, network: Network, plan: AnyPlan, samples: int, logs: Logs) -> dict[str, Any]:
         try:
             memory_bytes = plan.memory_bytes
             # With no logs, nothing has been compiled for this batch, and nothing need be.
             executable = plan.executable(samples if logs else 1)
-            rows = advice.remembered_rows(network, plan, executable, samples)
+            rows = executable.rows  # A stored plan's are explained already.
+            if isinstance(plan, Plan):
+                rows = advice.remembered_rows(network, plan, executable, samples)
         except XnoriteError:  # The numpy device also runs what is too large to compile.
             memory_bytes, rows = None, plan.rows
         report = Report(

@@ -9,8 +9,10 @@ from typing import Any
 
 from host.api import pixels
 from host.api.model import CompiledModel, LoadedModel, SourceModel
+from host.api.stored_plan import StoredPlan
 from host.errors import XnoriteError
 from host.ir.graph import Graph
+from host.ir.signature import Pixels
 from hw.config import Config
 
 
@@ -62,17 +64,32 @@ def calibrated(model: LoadedModel, batches: Callable[[], Iterable[Any]]) -> Load
     return CalibratedModel(model.signature, model.graph, batches)
 
 
-def save(path: Path, model: LoadedModel, config: Config) -> None:
+def save(path: Path, model: LoadedModel, config: Config) -> dict[Pixels, StoredPlan]:
+    """Plans the model for that core, writes it, and gives the plans."""
     from host import xnr
 
+    plans = {}
+    for each in model.variants:
+        network = model.variant(each)
+        try:
+            plans[each] = StoredPlan.make(network, config)
+        except XnoriteError:
+            # The other variants may never be used. One that is will be planned, and say why not.
+            if each == model.signature.usual_pixels:
+                raise
+    planned = {
+        each: xnr.Planned(plan.executables, plan.usual_batch) for each, plan in plans.items()
+    }
+
     variants = tuple(xnr.Variant(each, model.variant(each)) for each in model.variants)
-    xnr.write(path, xnr.Compiled(model.signature, config, variants))
+    xnr.write(path, xnr.Compiled(model.signature, config, variants), planned)
+    return plans
 
 
 def _load_compiled(path: Path, mean: Any, std: Any) -> CompiledModel:
     from host import xnr
 
-    compiled = xnr.read(path)
+    compiled, planned = xnr.read(path)
     specs = compiled.signature.inputs
     for option, given in (("mean", mean), ("std", std)):
         for spec, wanted in zip(specs, pixels.for_each_input(option, given, specs)):
@@ -82,4 +99,9 @@ def _load_compiled(path: Path, mean: Any, std: Any) -> CompiledModel:
                     f"leave the {option} out, or compile the model again"
                 )
     networks = {variant.pixels: variant.network for variant in compiled.variants}
-    return CompiledModel(compiled.signature, networks, compiled.config)
+    model = CompiledModel(compiled.signature, networks, compiled.config)
+    for variant, each in planned.items():
+        model.plans[networks[variant]] = StoredPlan(
+            compiled.config, each.executables, each.usual_batch
+        )
+    return model

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from host.api import arrays, input_range
 from host.api.arrays import Arrays, Checked
 from host.api.pixels import normalised, plain, spell
+from host.api.stored_plan import StoredPlan
 from host.ir.graph import Graph
 from host.ir.network import Network
 from host.ir.signature import InputSpec, Pixels, Signature
@@ -106,6 +107,8 @@ class LoadedModel(Model, ABC):
         self.config = config
         """The sizes that `check` and `profile` assume. It runs on a core of any size."""
         self.variants = variants(signature)
+        self.plans: dict[Network, StoredPlan] = {}
+        """Those that its file holds, for a core of the sizes `config`."""
 
     def network(self, pixels: bool = True) -> Network:
         """The network for pixels, or else for the model's own input."""

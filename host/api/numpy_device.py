@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 
 from host.api.arrays import Array
 from host.api.device import Done, InspectableDevice, Progress, Task
-from host.compiler import Plan
+from host.api.stored_plan import AnyPlan
 from host.ir import reference
 from host.ir.network import Network
 from hw.config import SHIPPED
@@ -22,7 +22,7 @@ class NumpyDevice(InspectableDevice):
         self._check_open()
         return reference.run(network, *inputs, keep=True)
 
-    def _batch_size(self, plan: Plan, samples: int) -> int:
+    def _batch_size(self, plan: AnyPlan, samples: int) -> int:
         return plan.usual_batch
 
     def _execute(

@@ -27,6 +27,7 @@ _COMMANDS = (
     "run",
     "check",
     "compile",
+    "sdk",
     "verify",
     "profile",
     "bench",

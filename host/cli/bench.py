@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "rows",
         metavar="ROW",
         nargs="*",
-        help="a name from the first column, or the group cycles, quick or host (default: all)",
+        help="a name from the first column, or the group cycles, quick, host or arm (default: all)",
     )
     parser.add_argument(
         "--models",
@@ -41,6 +41,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=options.bandwidth,
         action="append",
         help="DDR's bandwidth; may be repeated (default: 1200, which the targets are for, and 800)",
+    )
+    parser.add_argument(
+        "--armhf",
+        metavar="DIR",
+        type=Path,
+        help="an armhf root with Python and NumPy (default: where sim_tests/armhf/run puts one)",
     )
     parser.add_argument("--layers", action="store_true", help="also list each layer's cycles")
     parser.add_argument(
@@ -65,22 +71,26 @@ def execute(args: argparse.Namespace) -> int:
     files.check_outputs([json_file, args.chart])
     chosen = bench.choose(args.rows)
     with terminal.Progress("Measuring", 1) as progress:
-        results = bench.run(chosen, args.ddr, models, progress)
+        results = bench.run(chosen, args.ddr, models, progress, args.armhf)
 
     if args.json == _STANDARD_OUTPUT:
         terminal.say(*json.dumps(results, indent=1).split("\n"))
     else:
-        _show(results["cycles"], results["host"], args.layers)
+        _show(results["cycles"], results["host"], results["arm"], args.layers)
     if json_file:
         files.write_json(json_file, results)
     if args.chart:
         files.write(args.chart, chart.draw(results["cycles"]))
     for model in results["absent_models"]:
         terminal.notice(f"skipped the rows that need {models / model}; see --models")
-    return int(any(row["met"] is False for row in results["cycles"] + results["host"]))
+    for row in results["arm"]:
+        if row["needs"]:
+            terminal.notice(f"skipped {row['name']}, which needs {row['needs']}")
+    rows = results["cycles"] + results["host"] + results["arm"]
+    return int(any(row["met"] is False for row in rows))
 
 
-def _show(cycles: Rows, host: Rows, layers: bool) -> None:
+def _show(cycles: Rows, host: Rows, arm: Rows, layers: bool) -> None:
     if cycles:
         terminal.say(
             f"Simulated cycles, from DDR to DDR; times are at {SHIPPED.clock_mhz} MHz and leave out"
@@ -96,7 +106,9 @@ def _show(cycles: Rows, host: Rows, layers: bool) -> None:
             terminal.say(*_layer_table(row), "")
     if host:
         terminal.say("On this machine, in CPU time on one thread.", "", *_host_table(host), "")
-    verdicts = [row["met"] for row in cycles + host]
+    if arm:
+        terminal.say(*_arm_table(arm), "")
+    verdicts = [row["met"] for row in cycles + host + arm]
     unjudged = f"; {verdicts.count(None)} not judged" if None in verdicts else ""
     terminal.say(f"Targets: {verdicts.count(True)} met, {verdicts.count(False)} missed{unjudged}.")
 
@@ -161,6 +173,25 @@ def _layer_table(row: dict[str, Any]) -> list[str]:
         for runs in zip(*(run["layers"] for run in row["runs"]))
     ]
     return terminal.table(head, cells)
+
+
+def _arm_table(rows: Rows) -> list[str]:
+    from host.tools.bench.arm import MEGAHERTZ
+
+    def cells(row: dict[str, Any]) -> list[str]:
+        head = [row["name"], row["work"], f"{row['target']:,}"]
+        if row["needs"]:
+            return [*head, "-", "-", "skipped"]
+        time = f"{row['microseconds'] / 1000:.3g}"
+        return [*head, f"{row['instructions']:,}", time, _VERDICTS[row["met"]]]
+
+    head = ["row", "work", ">target", ">instructions", ">estimated ms", ""]
+    return [
+        "The ARM's share: user-space instructions on an emulated Cortex-A9. The time is an"
+        f" estimate, at one a cycle and {MEGAHERTZ} MHz.",
+        "",
+        *terminal.table(head, map(cells, rows)),
+    ]
 
 
 def _host_table(rows: Rows) -> list[str]:

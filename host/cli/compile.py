@@ -1,4 +1,4 @@
-"""Write a .xnr file, which `run` takes on a board with NumPy alone."""
+"""Write a .xnr file, for `run` on a board with NumPy alone, or for the C library."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE.xnr", type=Path, required=True, help="the file to write"
     )
     sizes = parser.add_argument_group(
-        "sizes", "Those of `python -m hw.build`. The file also runs on any others."
+        "sizes", "Those of `python -m hw.build`. On any others, Python plans the file anew."
     )
     for name in _SIZES:
         default = getattr(SHIPPED, name)
@@ -31,7 +31,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from host import compiler
     from host.api import loading
 
     try:
@@ -43,8 +42,8 @@ def execute(args: argparse.Namespace) -> int:
     if args.output.suffix.lower() != ".xnr":
         raise XnoriteError(f"the output's name must end in .xnr, which {args.output} does not")
     model = options.load_model(args)
-    report = compiler.predict(model.network(), config)
-    loading.save(args.output, model, config)
+    plans = loading.save(args.output, model, config)
+    report = plans[model.signature.usual_pixels].predict()
     terminal.say(
         reports.host_share(report),
         reports.memory(report),

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from host.ir import graph as g
-from host.ir.functions import FUNCTIONS
+from host.ir.functions import ALGEBRAIC, FUNCTIONS
 from host.numerics import im2col, winograd
 
 Array = NDArray[Any]
 
 _GRID_MAGNITUDES = 256
-_FLOAT32_TERMS = 256
+FLOAT32_TERMS = 256
+"""Added one by one in float32, more values than this would be lost beside their sum."""
 
 
 def apply(node: g.Node, *inputs: Array, dtype: DTypeLike = np.float32) -> Array:
@@ -136,7 +137,8 @@ def _leaky_relu(node: g.LeakyRelu, x: Array) -> Array:
 
 @_compute.register(g.Function)
 def _function(node: g.Function, x: Array) -> Array:
-    return FUNCTIONS[node.function].value(x, node.parameter)
+    wide = x if node.function in ALGEBRAIC else x.astype(np.float64, copy=False)
+    return FUNCTIONS[node.function].value(wide, node.parameter).astype(x.dtype, copy=False)
 
 
 @_compute.register(g.Table)
@@ -168,9 +170,13 @@ def _pool(node: g.Pool, x: Array) -> Array:
 
     if node.mode == "max":
         return windows(x, -np.inf).max(axis=(3, 4))
-    # Added one by one in float32, the values of a large map would be lost beside their sum.
-    wide = np.float64 if node.window[0] * node.window[1] > _FLOAT32_TERMS else x.dtype
-    sums = windows(x, 0).sum(axis=(3, 4), dtype=wide).astype(x.dtype)
+    terms = windows(x, 0)
+    if node.window[0] * node.window[1] > FLOAT32_TERMS:
+        sums = terms.sum(axis=(3, 4), dtype=np.float64).astype(x.dtype)
+    else:
+        sums = np.zeros_like(terms[:, :, :, 0, 0], order="C")
+        for line, column in np.ndindex(*node.window):  # NumPy's own order depends on the shape.
+            sums += terms[:, :, :, line, column]
     if node.mode == "sum":
         return sums
     return sums / windows(np.ones_like(x[:1, :, :, :1]), node.count_padding).sum(axis=(3, 4))
@@ -227,10 +233,10 @@ def _gather(node: g.Gather, x: Array) -> Array:
 
 @_compute.register(g.Softmax)
 def _softmax(node: g.Softmax, x: Array) -> Array:
-    shifted = x - x.max(axis=-1, keepdims=True)
+    shifted = x.astype(np.float64) - x.max(axis=-1, keepdims=True)
     powers = np.exp(shifted)
     total = powers.sum(axis=-1, keepdims=True)
-    return shifted - np.log(total) if node.log else powers / total
+    return (shifted - np.log(total) if node.log else powers / total).astype(x.dtype)
 
 
 @_compute.register(g.TopK)

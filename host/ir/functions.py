@@ -60,12 +60,13 @@ def _hard_sigmoid(x: Array) -> Array:
 
 def _normal_share(x: Array) -> Array:
     """The share of a standard normal distribution that lies below `x`."""
-    return (1 + _erf(x / math.sqrt(2))) / 2
+    tails = map(math.erfc, (-x / math.sqrt(2)).flat)  # 1 + erf would lose a small share's digits.
+    return np.fromiter(tails, x.dtype, x.size).reshape(x.shape) / 2
 
 
 def _tanh_share(x: Array) -> Array:
-    """The usual approximation of `_normal_share`."""
-    return (1 + np.tanh(_GELU_GAIN * (x + _GELU_CUBIC * x * x * x))) / 2
+    """The usual approximation of `_normal_share`; (1 + tanh(u)) / 2 is the sigmoid of 2u."""
+    return _sigmoid(2 * _GELU_GAIN * (x + _GELU_CUBIC * x * x * x))
 
 
 def _gelu_slope(x: Array, _: float) -> Array:
@@ -86,6 +87,10 @@ def _mish_slope(x: Array, _: float) -> Array:
     gate = np.tanh(_softplus(x))
     return gate + x * (1 - gate * gate) * _sigmoid(x)
 
+
+ALGEBRAIC = ("abs", "hard_swish", "reciprocal", "softsign", "sqrt", "thresholded_relu")
+"""IEEE 754 fixes the bits of these. The others are computed in float64 and then rounded, so that
+their float32 values do not depend on a machine's mathematical library."""
 
 FUNCTIONS = {
     "abs": Definition(lambda x, p: np.abs(x), lambda x, p: np.sign(x), _never),

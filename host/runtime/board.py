@@ -20,7 +20,7 @@ from hw import stopping
 from hw.registers import MAGIC, SPAN, ArraySizes, Register
 
 _UNMASK = (1).to_bytes(4, sys.byteorder)
-_TO_DEVICE, _FROM_DEVICE = 1, 2
+TO_DEVICE, FROM_DEVICE = 1, 2
 _SYNC_ALIGNMENT = 64
 _SHORTEST_WAIT = 0.001
 """In seconds. The driver's work between shorter waits would keep an ARM core busy."""
@@ -60,10 +60,10 @@ class BoardPort:
         self._registers[offset // 4] = int(value)
 
     def sync_for_device(self, offset: int, size: int) -> None:
-        self._sync(self._for_device, _TO_DEVICE, int(offset), int(size))
+        self._sync(self._for_device, TO_DEVICE, int(offset), int(size))
 
     def sync_for_cpu(self, offset: int, size: int) -> None:
-        self._sync(self._for_cpu, _FROM_DEVICE, int(offset), int(size))
+        self._sync(self._for_cpu, FROM_DEVICE, int(offset), int(size))
 
     def arm_interrupt(self) -> None:
         self.read(Register.STATUS)  # the acknowledgement is a posted write; this makes it land

@@ -19,9 +19,11 @@ BOOT_MARK = "xnorite.loaded=1"
 """The boot script adds this to the kernel's arguments once it has set up the FPGA's DDR port."""
 OVERLAY = f"sys/kernel/config/device-tree/overlays/{NAME}"
 """Where the systemd unit hands the overlay to the dtbocfg module."""
+FAULTY_DRIVER = "4.4.0"
+"""A version of u-dma-buf."""
 
 _UIO_BINDING = "uio_pdrv_genirq.of_id=generic-uio"
-_BRIDGES = ("lwhps2fpga", "fpga2sdram")
+BRIDGES = ("lwhps2fpga", "fpga2sdram")
 _INSTALL = "Run `sudo sh install.sh` in the folder that hw.build wrote, and reboot."
 
 
@@ -70,7 +72,7 @@ def check_boot() -> None:
 
 def check_bridges() -> None:
     states = {_text(bridge / "name"): _text(bridge / "state") for bridge in _devices("fpga_bridge")}
-    for name in _BRIDGES:
+    for name in BRIDGES:
         if name not in states:
             raise BoardError(
                 f"the kernel has no {name} bridge in /sys/class/fpga_bridge",
@@ -111,8 +113,8 @@ def find_buffer() -> DmaBuffer:
             "Check that cma= in /proc/cmdline exceeds the buffer's size. If not, raise it in "
             "uEnv.txt, as linux_boot_args_cma. Then reboot: the buffer is allocated only at boot.",
         )
-    if _text(folder / "driver_version") == "4.4.0":
-        raise BoardError("u-dma-buf 4.4.0 does not keep the ARM's caches right", package)
+    if _text(folder / "driver_version") == FAULTY_DRIVER:
+        raise BoardError(f"u-dma-buf {FAULTY_DRIVER} does not keep the ARM's caches right", package)
     if _text(folder / "dma_coherent") == "1":
         raise BoardError(
             "the DMA buffer is marked coherent, which the FPGA's DDR port is not",

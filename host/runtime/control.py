@@ -11,17 +11,17 @@ from hw import isa, registers
 from hw.config import Config
 from hw.registers import Control, Counter, Fault, Register, Status
 
-_SLOWEST = 20
-"""No healthy run takes this many times its prediction, plus `_GRACE_CYCLES`."""
-_GRACE_CYCLES = 100_000
-_DRAIN_CYCLES = 50_000
-_DRAIN_POLLS = 10
+SLOWEST = 20
+"""No healthy run takes this many times its prediction, plus `GRACE_CYCLES`."""
+GRACE_CYCLES = 100_000
+DRAIN_CYCLES = 50_000
+DRAIN_POLLS = 10
 _START, _ABORT = Control(start=1).pack(), Control(abort=1).pack()
 _ACKNOWLEDGE = Control(acknowledge=1).pack()
 _DONE = (Register.LOADS_DONE, Register.CONVS_DONE, Register.STORES_DONE)
 _COUNTER_BYTES = 4 * len(Counter)
 _decode_status = functools.cache(Status.unpack)
-_CAUSES = {
+CAUSES = {
     Fault.ABORTED: "was aborted",
     Fault.BAD_COMMAND: "met a corrupt command",
     Fault.OUTSIDE_WINDOW: "refused a transfer outside its DMA window",
@@ -57,12 +57,12 @@ def cycles(port: Port) -> int:
 
 def drain(port: Port) -> bool:
     """Aborts any run, and says whether the bus came to rest."""
-    for _ in range(_DRAIN_POLLS):
+    for _ in range(DRAIN_POLLS):
         if not status(port).busy:
             port.write(Register.CONTROL, _ACKNOWLEDGE)
             return True
         port.write(Register.CONTROL, _ABORT)
-        port.wait_interrupt(_DRAIN_CYCLES // _DRAIN_POLLS)
+        port.wait_interrupt(DRAIN_CYCLES // DRAIN_POLLS)
     return False
 
 
@@ -80,10 +80,10 @@ def has_ended(port: Port, program: Program, waited_cycles: int) -> bool:
     """Raises if the run has failed, or if it should have ended long ago."""
     now = status(port)
     if now.fault:
-        cause = _CAUSES.get(Fault(now.fault), "failed")
+        cause = CAUSES.get(Fault(now.fault), "failed")
         raise XnoriteError(f"the accelerator {cause}, {_whereabouts(port, program, now)}")
     if now.busy:
-        limit = int(program.predicted[-1]) * _SLOWEST + _GRACE_CYCLES
+        limit = int(program.predicted[-1]) * SLOWEST + GRACE_CYCLES
         if waited_cycles > limit:
             where = _whereabouts(port, program, now)
             raise XnoriteError(f"the accelerator timed out after {limit:,} cycles, {where}")

@@ -19,6 +19,8 @@ from host.target.executable import MAX_WINDOW_BYTES, Program
 from host.target.report import COUNTER_NAMES, Log
 from hw.registers import Counter
 
+POLL_CYCLES = 20_000
+
 
 class Completion(NamedTuple):
     outputs: NDArray[np.uint8]
@@ -52,7 +54,7 @@ class Driver:
         self.memory_bytes = min(len(port.memory), MAX_WINDOW_BYTES)
         self.cycles = 0
         self.running: Ticket | None = None
-        self.poll_cycles = 20_000
+        self.poll_cycles = POLL_CYCLES
         self.on_poll: Callable[[dict[str, int]], object] | None = None
         """Is given the counters at every poll that finds the accelerator busy."""
         self.on_completion: Callable[[Program, Log], object] | None = None

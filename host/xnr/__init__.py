@@ -1,56 +1,97 @@
 """Compiled models and replays as files. Private to the package; it needs NumPy alone.
 
-A file holds integer networks, and no commands. Those are emitted for the batch at hand, which
-keeps a file valid for a core of any size or revision. `names` says how they are stored.
+A file holds integer networks, which suit a core of any size or revision. A compiled model also
+holds their executables for one core: as `plans` for Python, and as a `script` for the C library.
+docs/xnr.md describes the format.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from host import files
 from host.errors import XnoriteError
-from host.xnr import checks, container, names, version_1
-from host.xnr.contents import Compiled, Replay, Variant
+from host.ir.signature import Pixels
+from host.xnr import checks, envelope, names, plans, tree, version_1
+from host.xnr.contents import Compiled, Planned, Replay, Variant
+from hw import isa, registers
+from hw.config import Config
 
-__all__ = ["Compiled", "Replay", "Variant", "read", "read_replay", "write", "write_replay"]
+__all__ = [
+    "Compiled",
+    "Planned",
+    "Replay",
+    "Variant",
+    "read",
+    "read_replay",
+    "write",
+    "write_replay",
+]
 
 _Root = TypeVar("_Root", Compiled, Replay)
 
 
-def write(path: Path, compiled: Compiled) -> None:
-    contents = container.encode(compiled, names.TYPES)
-    # Better to fail here than on the board.
-    _decode(path, contents, Compiled, checks.check_compiled)
-    files.write(path, container.seal(contents))
+def write(path: Path, compiled: Compiled, planned: dict[Pixels, Planned]) -> None:
+    from host.xnr import script
+
+    data = envelope.Data()
+    sections = envelope.Sections(
+        networks=tree.encode(compiled, names.TYPES),
+        plans=plans.encode(compiled, planned, data),
+        script=script.encode(compiled, planned, data),
+        data=bytes(data),
+        core=_core(compiled.config),
+    )
+    _decode(path, sections)  # Better to fail here than on the board.
+    files.write(path, envelope.seal(sections))
 
 
-def read(path: Path) -> Compiled:
-    return _decode(path, container.unseal(path), Compiled, checks.check_compiled)
+def read(path: Path) -> tuple[Compiled, dict[Pixels, Planned]]:
+    """There are no plans in a file of version 1, or of another revision of the core."""
+    return _decode(path, envelope.unseal(path))
 
 
 def write_replay(path: Path, replay: Replay) -> None:
-    files.write(path, container.seal(container.encode(replay, names.TYPES)))
+    files.write(path, envelope.seal(envelope.Sections(tree.encode(replay, names.TYPES))))
 
 
 def read_replay(path: Path) -> Replay:
-    return _decode(path, container.unseal(path), Replay, checks.check_replay)
+    sections = envelope.unseal(path)
+    with _as_one_message(path, "replay"):
+        replay = _root(sections, Replay)
+        checks.check_replay(replay)
+    return replay
 
 
-def _decode(
-    path: Path, contents: bytes, kind: type[_Root], check: Callable[[_Root], None]
-) -> _Root:
+def _core(config: Config) -> envelope.Core:
+    return envelope.Core(isa.REVISION, *registers.encode_config(config))
+
+
+def _decode(path: Path, sections: envelope.Sections) -> tuple[Compiled, dict[Pixels, Planned]]:
+    with _as_one_message(path, "compiled model"):
+        compiled = _root(sections, Compiled)
+        checks.check_compiled(compiled)
+        if sections.core != _core(compiled.config):
+            return compiled, {}
+        return compiled, plans.decode(compiled, sections.plans, sections.data)
+
+
+def _root(sections: envelope.Sections, kind: type[_Root]) -> _Root:
+    root = tree.decode(sections.networks, names.TYPES)
+    if isinstance(root, (version_1.Compiled, version_1.Replay)):
+        root = root.upgraded()
+    if not isinstance(root, kind):
+        raise ValueError("`xnorite run` takes compiled models, and `xnorite replay` replays")
+    return root
+
+
+@contextlib.contextmanager
+def _as_one_message(path: Path, what: str) -> Iterator[None]:
     try:
-        root = container.decode(contents, names.TYPES)
-        if isinstance(root, (version_1.Compiled, version_1.Replay)):
-            root = root.upgraded()
-        if not isinstance(root, kind):
-            raise ValueError("`xnorite run` takes compiled models, and `xnorite replay` replays")
-        check(root)
+        yield
     except Exception as error:  # The checksum was right, so the contents may be anything at all.
-        what = "compiled model" if kind is Compiled else "replay"
         cause = str(error)[:300] or type(error).__name__
         raise XnoriteError(f"{path} is not a valid {what}: {cause}") from error
-    return root

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from host.ir.network import Network
 from host.ir.signature import Signature
+from host.target.executable import Executable
 from hw.config import Config
 
 
@@ -17,6 +18,16 @@ class Variant:
     pixels: tuple[bool, ...]
     """For each input, whether the network takes it as pixels."""
     network: Network
+
+
+@dataclass(frozen=True)
+class Planned:
+    """What planning made of one variant, for the file's core."""
+
+    executables: tuple[Executable, ...]
+    """By rising number of samples, from 1."""
+    usual_batch: int
+    """The samples that the `numpy` device takes at once."""
 
 
 @dataclass(frozen=True)

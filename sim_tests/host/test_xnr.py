@@ -16,7 +16,7 @@ import host
 from host import XnoriteError, compiler, demo
 from host.api import loading
 from host.ir import reference
-from host.xnr import container, names
+from host.xnr import envelope, names, tree
 from hw.config import SHIPPED, TINY
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -39,6 +39,10 @@ def compiled(tmp_path_factory):
     path = tmp_path_factory.mktemp("xnr") / "demo.xnr"
     loading.save(path, host.load(demo.MODEL), SHIPPED)
     return path
+
+
+def sealed(networks):
+    return envelope.seal(envelope.Sections(networks))
 
 
 def refused(tmp_path, data, message):
@@ -78,7 +82,7 @@ def test_every_type_of_version_1_can_still_be_built_from_its_fields():
 def test_every_field_is_stored_and_has_a_type_that_the_reader_can_check():
     for each in names.TYPES:
         fields = {field.name for field in dataclasses.fields(each.kind)}
-        assert set(each.fields.values()) == set(container.field_types(each.kind)) == fields
+        assert set(each.fields.values()) == set(tree.field_types(each.kind)) == fields
 
 
 def test_damage_anywhere_is_found(compiled, tmp_path):
@@ -90,13 +94,13 @@ def test_damage_anywhere_is_found(compiled, tmp_path):
 
 
 def test_a_newer_file_says_so(compiled, tmp_path):
-    newer = container.seal(container.unseal(compiled), container.VERSION + 1)
+    newer = envelope.seal(envelope.unseal(compiled), envelope.VERSION + 1)
     refused(tmp_path, newer, "newer .* upgrade")
 
 
 def test_pickles_and_unlisted_types_are_refused(tmp_path):
     refused(tmp_path, pickle.dumps({}), "not written by xnorite")
-    refused(tmp_path, container.seal(pickle.dumps({})), "not a valid")
+    refused(tmp_path, sealed(pickle.dumps({})), "not a valid")
     for field, message in [
         ({"pathlib.Path": {}}, "does not know"),
         ({"array": ["|O", [1], 0]}, "dtype"),
@@ -104,14 +108,14 @@ def test_pickles_and_unlisted_types_are_refused(tmp_path):
         ({"array": ["|u1", [4], -4]}, "outside the file"),
     ]:
         index = json.dumps({"xnr.Compiled": {"config": field}}).encode()
-        refused(tmp_path, container.seal(index + bytes(9)), message)
-    refused(tmp_path, container.seal(b'{"xnr.Compiled":' + b"[" * 100_000 + b"\0"), "not a valid")
+        refused(tmp_path, sealed(index + bytes(9)), message)
+    refused(tmp_path, sealed(b'{"xnr.Compiled":' + b"[" * 100_000 + b"\0"), "not a valid")
 
 
 def test_a_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "MAX_BYTES", 1 << 20)
-    assert len(zlib.compress(bytes(2 << 20))) < container.MAX_BYTES
-    refused(tmp_path, container.seal(bytes(2 << 20)), "unpacks to over 1 MB")
+    monkeypatch.setattr(envelope, "MAX_BYTES", 1 << 20)
+    assert len(zlib.compress(bytes(2 << 20))) < envelope.MAX_BYTES
+    refused(tmp_path, sealed(bytes(2 << 20)), "unpacks to over 1 MB")
     refused(tmp_path, bytes(2 << 20), "over the limit")
 
 
@@ -138,18 +142,24 @@ def mutate(tree, rng):
         holder[key] = rng.choice(choices)
 
 
-def fuzz(seed_file, folder, turns):
+def fuzz(seed_file, folder, turns, section="networks", device=None):
     """Files with a right checksum and wrong contents are refused, or else they run."""
-    index, _, arrays = container.unseal(seed_file).partition(b"\0")
+    sections = envelope.unseal(seed_file)
+    index, _, arrays = getattr(sections, section).partition(b"\0")
     outcomes = []
     for seed in range(turns):
-        tree, path = json.loads(index), folder / f"seed-{seed}.xnr"
-        mutate(tree, random.Random(seed))
-        path.write_bytes(container.seal(json.dumps(tree).encode() + b"\0" + arrays))
+        root, path = json.loads(index), folder / f"seed-{seed}.xnr"
+        mutate(root, random.Random(seed))
+        changed = {section: json.dumps(root).encode() + b"\0" + arrays}
+        plans = {} if device else {"core": envelope.Core()}
+        path.write_bytes(envelope.seal(sections._replace(**changed, **plans)))
         try:
             model = host.load(path)
             for dtype in (np.uint8, np.float32):
                 x = np.ones((1, *model.input_shape), dtype)
+                if device:
+                    assert device.run(model, x).report
+                    continue
                 output(model, x)
                 compiler.predict(model.prepare(x)[0].network, model.config)
             outcomes.append("ran")
@@ -162,6 +172,45 @@ def fuzz(seed_file, folder, turns):
 def test_crafted_files(compiled, tmp_path):
     fuzz(compiled, tmp_path, 60)
     fuzz(VERSION_1 / "model.xnr", tmp_path, 60)
+
+
+def test_crafted_plans(compiled, tmp_path, sim):
+    fuzz(compiled, tmp_path, 20, "plans", sim)
+
+
+@pytest.mark.long
+def test_many_crafted_plans(compiled, tmp_path, sim):
+    fuzz(compiled, tmp_path, 500, "plans", sim)
+
+
+def test_nothing_is_planned_again_on_the_files_own_core(compiled, sim, monkeypatch):
+    source = host.load(demo.MODEL)
+    x = np.random.default_rng(0).integers(0, 256, (6, *source.input_shape), np.uint8)
+    expected = [output(source, each) for each in (x, x / np.float32(255))]
+    batch = sim.run(source, x[:4]).report
+
+    monkeypatch.setattr(compiler.Plan, "__init__", None)
+    model = host.load(compiled)
+    for each, y in zip((x, x / np.float32(255)), expected):
+        for device in (host.open_device("numpy"), sim):
+            result = device.run(model, each)
+            np.testing.assert_array_equal(result.output, y)
+        assert result.report["launches"] == 3  # Of four samples, one and one.
+    stored = sim.run(model, x[:4]).report
+    assert stored["cycles"] == pytest.approx(batch["cycles"], rel=0.02)
+    for key in ("name", "macs", "why", "fix"):
+        assert [row.get(key) for row in stored["layers"]] == [r.get(key) for r in batch["layers"]]
+
+
+def test_a_file_for_another_core_is_planned_anew(compiled, tmp_path, sim):
+    sections = envelope.unseal(compiled)
+    later = sections._replace(core=sections.core._replace(revision=99), plans=b"unknown")
+    (tmp_path / "later.xnr").write_bytes(envelope.seal(later))
+    loading.save(tmp_path / "other.xnr", host.load(compiled), dataclasses.replace(SHIPPED, rows=2))
+    x = np.random.default_rng(0).integers(0, 256, (1, 1, 28, 28), np.uint8)
+    for name in ("later.xnr", "other.xnr"):
+        y = sim.run(host.load(tmp_path / name), x).output
+        np.testing.assert_array_equal(y, output(host.load(compiled), x))
 
 
 @pytest.mark.long

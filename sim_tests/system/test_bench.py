@@ -104,3 +104,11 @@ def test_compiling_meets_its_targets(shared):
     """The time is CPU time, which other work on the machine barely moves."""
     seconds, memory = bench.run({"compile"}, None, shared, lambda done: None)["host"]
     assert 0 < seconds["value"] < seconds["target"] and 0 < memory["value"] < memory["target"]
+
+
+def test_the_arms_share_is_counted_and_judged(shared, tmp_path):
+    rows = ("arm-cnv", "arm-python", "--models", shared, "--armhf", tmp_path)
+    _, out, err = xnorite("bench", *rows, "--json", tmp_path / "b.json")
+    row, skipped = json.loads((tmp_path / "b.json").read_text())["arm"]
+    assert 32 * 32 * 3 < row["instructions"] <= 40_000 and f"{row['instructions']:,}" in out
+    assert skipped["met"] is None and "skipped arm-python" in err

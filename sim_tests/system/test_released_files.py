@@ -9,7 +9,7 @@ import host
 from host import xnr
 from host.api.accelerator import Accelerator
 from host.runtime.sim import SimPort
-from host.xnr import container
+from host.xnr import envelope
 from hw.config import SHIPPED, TINY
 from sim_tests.command import xnorite
 
@@ -54,13 +54,13 @@ def test_compiling_a_compiled_model_upgrades_it(tmp_path):
 def test_files_outlive_the_sizes_that_they_name(tmp_path):
     """As if a later core had dropped a choice, and had a size that version 1 did not know."""
     for name in ("demo.xnr", "random_1.replay"):
-        contents = container.unseal(VERSION_1 / name)
+        contents = envelope.unseal(VERSION_1 / name).networks
         older = contents.replace(b'"rows":4,', b"", 1)
         unbuildable = contents.replace(b'"rows":4,', b'"rows":99,', 1)
         for changed in (older, unbuildable):
             assert changed != contents
-            (tmp_path / name).write_bytes(container.seal(changed, version=1))
-            read = xnr.read if name.endswith(".xnr") else xnr.read_replay
+            (tmp_path / name).write_bytes(envelope.seal(envelope.Sections(changed), version=1))
+            read = host.load if name.endswith(".xnr") else xnr.read_replay
             assert read(tmp_path / name).config.rows == SHIPPED.rows
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import host
 from host.errors import XnoriteError
-from host.tools.bench import cycles, speeds
+from host.tools.bench import arm, cycles, speeds
 from host.tools.bench.rows import MEGABYTES_PER_SECOND, ROWS
 from host.tools.bench.speeds import TIMINGS
 from hw.config import SHIPPED
@@ -20,6 +20,7 @@ _GROUPS = {
         *("yolo", "unet-nearest", "unet-tconv", "reactnet", "backward"),
     ],
     "host": [timing.name for timing in TIMINGS],
+    "arm": [row.name for row in arm.ROWS],
 }
 _CYCLES_PER_TIMING = 500_000
 """For the progress bar: about how many are simulated in the time that a timing takes."""
@@ -27,7 +28,7 @@ _CYCLES_PER_TIMING = 500_000
 
 def choose(names: Sequence[str]) -> set[str]:
     """The rows that some names of rows and groups stand for; all, if there are none."""
-    known = list(dict.fromkeys(_GROUPS["cycles"] + _GROUPS["host"]))
+    known = list(dict.fromkeys(_GROUPS["cycles"] + _GROUPS["host"] + _GROUPS["arm"]))
     for name in names:
         if name not in (*known, *_GROUPS):
             choices = ", ".join([*known, *_GROUPS])
@@ -40,6 +41,7 @@ def run(
     megabytes_per_second: Sequence[int] | None,
     models: Path,
     progress: Callable[[float], None],
+    armhf: Path | None = None,
 ) -> dict[str, Any]:
     """Rows whose model is not in the folder `models` are skipped. `progress` goes from 0 to 1."""
     bandwidths = list(dict.fromkeys(megabytes_per_second or MEGABYTES_PER_SECOND))
@@ -53,8 +55,9 @@ def run(
         host.open_device("sim").close()  # So that its start is a warm one.
 
     costs = [row.target * row.samples * len(bandwidths) for row in rows]
-    costs += [_CYCLES_PER_TIMING] * len(timings)
-    counted, timed = [], []
+    arm_rows = [row for row in arm.ROWS if row.name in chosen]
+    costs += [_CYCLES_PER_TIMING] * (len(timings) + len(arm_rows))
+    counted, timed, emulated = [], [], []
     for done, row in enumerate(rows, 1):
         counted.append(
             cycles.measure(row, bandwidths if row.files.isdisjoint(absent) else [], models)
@@ -63,10 +66,14 @@ def run(
     for done, timing in enumerate(timings, len(rows) + 1):
         timed += speeds.measure(timing, models, skip=timing.model in absent)
         progress(sum(costs[:done]) / sum(costs))
+    for result in arm.measure(arm_rows, models, armhf or arm.USUAL_PYTHON):
+        emulated.append(result)
+        progress(sum(costs[: len(rows) + len(timings) + len(emulated)]) / sum(costs))
     return {
         "clock_mhz": SHIPPED.clock_mhz,
         "macs_per_cycle": SHIPPED.macs_per_cycle,
         "absent_models": absent,
         "cycles": counted,
         "host": timed,
+        "arm": emulated,
     }

@@ -1,9 +1,4 @@
-"""The envelope of .xnr files and replays: one tree of plain values, with a checksum.
-
-    8 bytes    MAGIC
-    32 bytes   SHA-256 of all that follows
-    4 bytes    the version, little-endian
-    the rest   zlib of: the index in JSON, a zero byte, and the arrays' bytes
+"""A tree of plain values as bytes: an index in JSON, a zero byte, and the arrays' bytes.
 
 In the index, a tuple is a list, and an object has one key that says what it is: "dict", "array"
 (dtype, shape and offset), or a name from `names`. Only the dataclasses that the reader lists
@@ -14,65 +9,23 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 import json
 import math
 import sys
 import typing
-import zlib
 from collections.abc import Iterable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Union
 
 import numpy as np
 
 from host.errors import XnoriteError
+from host.xnr.envelope import MAX_BYTES
 from host.xnr.names import Stored
 
-MAGIC = b"\x89XNR\r\n\x1a\n"
-VERSION = 2
-MAX_BYTES = 1 << 29
-"""Of the file, and of its contents unpacked."""
 MAX_INDEX_BYTES = 1 << 23
 
-_DIGEST_END = len(MAGIC) + hashlib.sha256().digest_size
-_HEAD_END = _DIGEST_END + 4
 _DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8"}
-
-
-def seal(contents: bytes, version: int = VERSION) -> bytes:
-    body = version.to_bytes(4, "little") + zlib.compress(contents)
-    return MAGIC + hashlib.sha256(body).digest() + body
-
-
-def unseal(path: Path) -> bytes:
-    if not path.is_file():
-        raise XnoriteError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    if path.stat().st_size > MAX_BYTES:
-        raise XnoriteError(f"{path} is over the limit of {MAX_BYTES >> 20} MB")
-    try:
-        data = memoryview(path.read_bytes())
-    except OSError as error:
-        raise XnoriteError(f"cannot read {path}: {error.strerror}") from error
-    if data[: len(MAGIC)] != MAGIC:
-        raise XnoriteError(f"{path} was not written by xnorite, or its start is damaged")
-    if hashlib.sha256(data[_DIGEST_END:]).digest() != data[len(MAGIC) : _DIGEST_END]:
-        raise XnoriteError(f"{path} is damaged or cut short: its checksum is wrong; copy it again")
-    version = int.from_bytes(data[_DIGEST_END:_HEAD_END], "little")
-    if version > VERSION:
-        raise XnoriteError(
-            f"{path} is newer than this xnorite: it has format version {version}, not {VERSION};"
-            " upgrade xnorite, or compile the model again with this one"
-        )
-    unpacker = zlib.decompressobj()
-    try:
-        contents = unpacker.decompress(data[_HEAD_END:], MAX_BYTES)
-    except zlib.error as error:
-        raise XnoriteError(f"{path} is not valid: {error}") from error
-    if not unpacker.eof:
-        raise XnoriteError(f"{path} is unfinished, or unpacks to over {MAX_BYTES >> 20} MB")
-    return contents
 
 
 def encode(root: object, types: Iterable[Stored]) -> bytes:

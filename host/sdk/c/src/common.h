@@ -1,0 +1,35 @@
+/* What all of the library's files share. */
+#ifndef XNR_COMMON_H
+#define XNR_COMMON_H
+
+#include <stdbool.h>
+
+#include "xnorite.h"
+#include "xnorite_hw.h"
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The accelerator and its files are little-endian, and so must the host be."
+#endif
+
+#ifdef __GNUC__
+#define XNR_PRINTF(text, first) __attribute__((format(printf, text, first)))
+#else
+#define XNR_PRINTF(text, first)
+#endif
+
+#define XNR_COUNT(array) (sizeof(array) / sizeof(array)[0])
+/* The field of a register under a mask. */
+#define XNR_FIELD(word, mask) (((word) & (mask)) / ((mask) & -(mask)))
+
+/* Fills `error` if there is one, and returns `status`. */
+xnorite_status xnr_fail(xnorite_error *error, xnorite_status status, const char *format, ...)
+    XNR_PRINTF(3, 4);
+xnorite_status xnr_no_memory(xnorite_error *error);
+xnorite_status xnr_null(xnorite_error *error, const char *function);
+
+size_t xnr_type_bytes(xnorite_type type);
+uint32_t xnr_word(const uint8_t *bytes);
+/* The CRC-32 of zip and zlib. */
+uint32_t xnr_crc32(const uint8_t *bytes, size_t size);
+
+#endif

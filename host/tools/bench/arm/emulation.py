@@ -1,0 +1,151 @@
+"""Streams frames through a runtime under QEMU, and counts its instructions.
+
+Plain files stand in for the board's devices. They say that each launch has ended, and hold the
+outputs that it would have given. The runtime's results are checked against the `numpy` device's.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import host
+from host import sdk
+from host.api import loading
+from host.api.numpy_device import NumpyDevice
+from host.errors import XnoriteError
+from host.runtime import board_checks, packing
+from host.target.executable import Program
+from hw import isa, registers
+from hw.board import DMA_BUFFER_BYTES
+from hw.config import SHIPPED
+from hw.registers import Register
+
+_HERE = Path(__file__).parent
+_COMPILER = "arm-linux-gnueabihf-gcc"
+_PACKAGES = {
+    "cc": "gcc",
+    "make": "make",
+    _COMPILER: "gcc-arm-linux-gnueabihf",
+    "qemu-arm": "qemu-user",
+}
+_C_LIBRARIES = "/usr/arm-linux-gnueabihf"
+_SECONDS = 600
+
+
+class Emulator:
+    def __init__(self, folder: Path, python: Path) -> None:
+        self._folder, self._root, self._python = folder, folder / "root", python.absolute()
+
+    def lacks(self, in_python: bool) -> str:
+        """What must be there first, if anything."""
+        if missing := [package for tool, package in _PACKAGES.items() if not shutil.which(tool)]:
+            return f"`apt install {' '.join(missing)}`"
+        if in_python and not (self._python / "usr/bin/python3").exists():
+            return f"an armhf Python with NumPy in {self._python}; see --armhf"
+        return ""
+
+    def count(self, model: Path, frames: int, in_python: bool) -> int:
+        """Of a whole process that opens the board, loads the model and streams so many frames."""
+        picture, expected = self._set_up_board(model)
+        picture.tofile(self._folder / "frame")
+        sides = map(str, picture.shape)
+        arguments = [str(self._root), str(model), str(frames), *sides]
+        libraries = self._python / "usr/lib/arm-linux-gnueabihf"
+        settings = {
+            "PYTHONHOME": self._python / "usr",
+            "PYTHONPATH": Path(host.__file__).parents[1],
+            "PYTHONPYCACHEPREFIX": self._folder / "bytecode",
+            "PYTHONHASHSEED": 0,
+            "LD_LIBRARY_PATH": f"{libraries}/blas:{libraries}/lapack",
+        }
+        if in_python:
+            command = [word for item in settings.items() for word in ("-E", "{}={}".format(*item))]
+            command += ["-L", self._python, self._python / "usr/bin/python3", _HERE / "stream.py"]
+        else:
+            command = ["-L", _C_LIBRARIES, self._program]
+        count = self._run(
+            "qemu-arm", "-cpu", "cortex-a9", "-plugin", self._counter, *command, *arguments
+        )
+        if (self._folder / "output").read_bytes() != expected.tobytes():
+            raise XnoriteError(f"under emulation, {model.stem} gave a wrong output")
+        return int(count)
+
+    @functools.cached_property
+    def _counter(self) -> Path:
+        major = int(re.findall(r"\d+", self._run("qemu-arm", "--version"))[0])
+        version = f"-DINTERFACE_VERSION={1 if major < 9 else 2}"
+        self._run("cc", "-O2", "-shared", "-fPIC", version, _HERE / "counter.c", "-o", "counter.so")
+        return self._folder / "counter.so"
+
+    @functools.cached_property
+    def _program(self) -> Path:
+        """The library as its own Makefile builds it."""
+        sdk.write(self._folder / "sdk")
+        root = f"""CPPFLAGS=-DXNR_ROOT='"{self._root}"'"""
+        self._run("make", "-C", "sdk", f"CC={_COMPILER}", root, "libxnorite.a")
+        sources = [_HERE / "stream.c", "sdk/libxnorite.a", "-lm"]
+        self._run(_COMPILER, "-O2", "-Isdk/include", *sources, "-o", "stream")
+        return self._folder / "stream"
+
+    def _run(self, *command: Any) -> str:
+        ran = subprocess.run(
+            command, cwd=self._folder, capture_output=True, text=True, timeout=_SECONDS
+        )
+        if ran.returncode:
+            raise XnoriteError(f"{command[0]} failed: {ran.stderr.strip()[-1000:]}")
+        return ran.stdout
+
+    def _set_up_board(self, model: Path) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+        picture, program, outputs, expected = _one_frame(model)
+        buffer = f"sys/class/u-dma-buf/{board_checks.NAME}"
+        texts = {
+            "proc/cmdline": board_checks.BOOT_MARK,
+            "sys/class/fpga_manager/fpga0/state": "operating",
+            "sys/class/uio/uio0/name": board_checks.NAME,
+            "sys/class/uio/uio0/maps/map0/size": registers.SPAN,
+            f"{buffer}/phys_addr": 0x2000_0000,
+            f"{buffer}/size": DMA_BUFFER_BYTES,
+            f"{buffer}/sync_for_cpu": 0,
+            f"{buffer}/sync_for_device": 0,
+            "dev/uio0": "",
+        }
+        for bridge in board_checks.BRIDGES:
+            texts[f"sys/class/fpga_bridge/{bridge}/name"] = bridge
+            texts[f"sys/class/fpga_bridge/{bridge}/state"] = "enabled"
+        for name, text in texts.items():
+            (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._root / name).write_text(f"{text}\n")
+
+        # Python keeps small numbers ready-made, so counters of 0 would flatter it.
+        words = np.arange(1000, 1000 + registers.SPAN // 4, dtype="<u4")
+        words[: Register.COUNTERS // 4] = 0
+        words[:4] = registers.MAGIC, isa.REVISION, *registers.encode_config(SHIPPED)
+        words[Register.LOADS_DONE // 4 : Register.STORES_DONE // 4 + 1] = program.progress[-1][1]
+        words.tofile(self._root / "dev/uio0")
+        with open(self._root / "dev" / board_checks.NAME, "wb") as memory:
+            memory.truncate(DMA_BUFFER_BYTES)
+            memory.seek(program.outputs_at)
+            memory.write(outputs)
+        return picture, expected
+
+
+@functools.lru_cache(1)
+def _one_frame(path: Path) -> tuple[NDArray[np.uint8], Program, bytes, NDArray[Any]]:
+    """A camera's frame, the model's one launch, what that leaves in DDR, and the output."""
+    model = loading.load(path)
+    network, (spec,) = model.network(), model.signature.inputs
+    x = np.random.default_rng(1).integers(0, 256, (1, *spec.shape), np.uint8)
+    tensors = NumpyDevice().trace(network, x)
+    (program,) = model.plans[network].launches
+    (layout,) = [placed.layout for placed in program.outputs]
+    outputs = packing.pack(tensors[layout.tensor], layout, SHIPPED.num_pe).tobytes()
+    picture = x[0].transpose(1, 2, 0) if spec.channel_axis == 0 else x[0]
+    return picture, program, outputs, tensors[network.output]

@@ -1,0 +1,120 @@
+"""The script: all that the C library reads of a model, as 32-bit words.
+
+Python works out every layout and host operation when it compiles, so that the library needs to
+know none. docs/xnr.md lists the words, and src/script.c of the library reads them.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+from host.ir import graph as g
+from host.ir.signature import InputSpec, OutputSpec, Pixels, Signature
+from host.ir.task import KINDS
+from host.xnr.contents import Compiled, Planned, Variant
+from host.xnr.envelope import Data
+from host.xnr.script import routine
+from host.xnr.script.steps import TYPES, Compute, Launch, Op, UnsupportedError, View
+
+NONE = 0xFFFF_FFFF
+"""In place of an offset, an axis or a type."""
+
+_NOT_PLANNED = (
+    "the model could not be planned for this kind of input; `xnorite check --own-input` says why"
+)
+
+
+class _Words(bytearray):
+    def add(self, *numbers: int) -> None:
+        self.extend(struct.pack(f"<{len(numbers)}I", *numbers))
+
+    def text(self, text: str) -> None:
+        encoded = text.encode("utf-8", "backslashreplace")
+        self.add(len(encoded))
+        self.extend(encoded + bytes(4 - len(encoded) % 4))
+
+    def texts(self, texts: Sequence[str]) -> None:
+        self.add(len(texts))
+        for text in texts:
+            self.text(text)
+
+
+def encode(compiled: Compiled, planned: dict[Pixels, Planned], data: Data) -> bytes:
+    words, signature = _Words(), compiled.signature
+    for specs in (signature.inputs, signature.outputs):
+        words.add(len(specs))
+        for spec in specs:
+            _tensor(words, spec)
+    _task(words, compiled)
+    words.add(len(compiled.variants))
+    for variant in compiled.variants:
+        _variant(words, signature, variant, planned.get(variant.pixels), data)
+    return bytes(words)
+
+
+def _tensor(words: _Words, spec: InputSpec | OutputSpec) -> None:
+    channel_axis = spec.channel_axis if isinstance(spec, InputSpec) else None
+    words.text(spec.name)
+    # A type that the library lacks makes it refuse every variant.
+    words.add(TYPES.index(spec.dtype) if spec.dtype in TYPES else 0)
+    words.add(len(spec.shape), *spec.shape, NONE if channel_axis is None else channel_axis)
+
+
+def _task(words: _Words, compiled: Compiled) -> None:
+    task, ops = compiled.signature.task, compiled.variants[0].network.ops
+    words.add(1 + KINDS.index(task.kind) if task else 0)
+    words.texts(task.classes if task else ())
+    words.extend(struct.pack("<d", task.max_overlap if task else 0))
+    words.add(any(isinstance(getattr(op, "node", None), g.TopK) for op in ops))
+
+
+def _variant(
+    words: _Words, signature: Signature, variant: Variant, plan: Planned | None, data: Data
+) -> None:
+    words.add(*variant.pixels)
+    try:
+        if plan is None:
+            raise UnsupportedError(_NOT_PLANNED)
+        steps, entries, outputs = routine.translate(signature, variant, plan.executables[0], data)
+    except UnsupportedError as refusal:
+        words.text(str(refusal))
+        return
+    words.text("")
+    words.add(steps.arena_bytes)
+    for entry in entries:
+        words.add(entry.whole.offset if entry.whole else NONE, len(entry.shortcuts))
+        for (first, step, target), table in entry.shortcuts:
+            words.add(first, step, target.offset, *target.strides[:2])
+            words.add(table.offset if table else NONE)
+    words.add(*(output.offset for output in outputs))
+    words.add(len(steps.setup) + len(steps.steps), len(steps.setup))
+    for step in (*steps.setup, *steps.steps):
+        if isinstance(step, Launch):
+            _launch(words, step, data)
+        else:
+            _compute(words, step)
+
+
+def _compute(words: _Words, step: Compute) -> None:
+    words.add(step.op, len(step.y.shape), *step.y.shape, step.b.length, step.b.stride)
+    for view in (step.y, step.a, step.b.starts):
+        _view(words, view)
+    words.text(step.layer)
+
+
+def _view(words: _Words, view: View) -> None:
+    words.add(view.constant, TYPES.index(view.dtype), view.offset, *view.strides)
+
+
+def _launch(words: _Words, launch: Launch, data: Data) -> None:
+    program = launch.program
+    words.add(Op.LAUNCH, launch.staging)
+    words.add(program.outputs_at, program.scratch_at, program.image_at, program.size)
+    words.add(data.add(program.image), len(program.image), program.list_at, program.list_length)
+    words.add(int(program.predicted[-1]), *program.progress[-1][1])
+    words.texts(program.marks)
+    words.add(len(program.progress))
+    for layer, counts in program.progress:
+        words.text(layer)
+        words.add(counts[-1])

@@ -1,0 +1,82 @@
+"""The steps that pack and unpack a launch's maps, as `host.runtime.packing` does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from host.target.layout import Form, TensorLayout
+from host.xnr.script.steps import Op, Rows, Steps, View
+
+
+class Lines(NamedTuple):
+    """Every `step`th line of a picture from `first` on, and where those lie in the arena."""
+
+    first: int
+    step: int
+    target: View
+
+
+def pack(steps: Steps, x: View, layout: TensorLayout, offset: int, num_pe: int) -> None:
+    """`offset` is the map's, in the arena."""
+    if layout.offset and layout.form in (Form.CODES, Form.PICTURE):
+        x = steps.make("int32", Op.SUB, x, layout.offset)
+    if layout.form is Form.PICTURE:
+        for first, step, target in picture_lines(steps, layout, offset):
+            steps.put(target, Op.COPY, x.part(0, first, target.shape[0], step))
+        return
+    for channels, block in _blocks(steps.as_type(x, "int32"), layout, offset, num_pe):
+        if layout.form is Form.WIDE:
+            steps.put(block, Op.COPY, channels)
+        else:
+            _transpose_bits(steps, block, channels.rows())
+
+
+def unpack(steps: Steps, layout: TensorLayout, offset: int, num_pe: int) -> View:
+    y = steps.new("int32", layout.shape)
+    for channels, block in _blocks(y, layout, offset, num_pe):
+        if layout.form is Form.WIDE:
+            steps.put(channels, Op.COPY, block)
+        else:
+            _transpose_bits(steps, channels, block.rows())
+    return steps.put(y, Op.ADD, y, layout.offset) if layout.offset else y
+
+
+def picture_lines(steps: Steps, layout: TensorLayout, offset: int) -> list[Lines]:
+    """Fills the margins, and says where the picture itself goes."""
+    (height, width, channels), (top, _, left, right) = layout.shape, layout.margins
+    column_bytes = layout.band_lines * layout.pixel_bytes
+    bands = View(
+        dtype="uint8",
+        offset=offset + layout.lead_bytes,
+        shape=(layout.height, left + width + right, layout.band_lines, channels),
+        strides=(layout.width * layout.cell_bytes, column_bytes, layout.pixel_bytes, 1),
+    )
+    if any(layout.margins):
+        steps.fill_once(bands, layout.margin_value - layout.offset)
+    result = []
+    for first in range(min(layout.band_lines, height)):
+        band, line = divmod(top + first, layout.band_lines)
+        count = len(range(first, height, layout.band_lines))
+        part = bands.part(0, band, count).part(1, left, width).part(2, line)
+        target = replace(part, shape=(count, width, channels), strides=(*part.strides[:2], 1))
+        result.append(Lines(first, layout.band_lines, target))
+    return result
+
+
+def _blocks(x: View, layout: TensorLayout, offset: int, num_pe: int) -> Iterator[tuple[View, View]]:
+    """Each block's channels in `x`, and its words in the map: values, or else planes of bits."""
+    (height, width, channels), words = layout.shape, 2 * layout.unit
+    dtype = "int32" if layout.form is Form.WIDE else "uint32"
+    stored = View.packed(dtype, offset, (layout.blocks(num_pe) * height, width, words))
+    for index, first in enumerate(range(0, channels, num_pe)):
+        count, spare = min(num_pe, channels - first), 2 * layout.spare_digits
+        used = (0, count) if layout.form is Form.WIDE else (spare, words - spare)
+        yield x.part(2, first, count), stored.part(0, index * height, height).part(2, *used)
+
+
+def _transpose_bits(steps: Steps, y: View, rows: Rows) -> None:
+    steps.put(y, Op.ROW_BITS, steps.constant(np.arange(y.shape[2]), "int32"), rows)

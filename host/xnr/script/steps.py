@@ -1,0 +1,181 @@
+"""The small machine that the C library runs on the host, and a builder of its steps.
+
+A frame has one block of memory, its arena, which starts as zeros. Every step but a launch is
+`y = op(a, b)`, where each of the three is a strided view of the arena or of the file's data. The
+operation is done in float64, and rounded or cut to the type of `y`. For +, -, *, / and the square
+root of float32 values, that gives the very bits that float32 arithmetic would.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from host.target.executable import Program, aligned
+from host.xnr.envelope import Data
+
+MAX_RANK = 12
+MAX_ARENA_BYTES = (1 << 31) - 1
+TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
+"""A file names each by its position here."""
+
+Op = IntEnum(
+    "Op",
+    # These numbers are the file format, so a new operation goes at the end.
+    "LAUNCH COPY CHECK ADD SUB MUL DIV MAX MIN LEAKY_RELU THRESHOLDED_RELU SIGN"
+    " HALF_EVEN HALF_AWAY HALF_UP HALF_DOWN UP DOWN CEIL FLOOR"
+    " ABS SQRT EXP LOG POWER SIN COS ATAN ERF TANH SIGMOID SOFTPLUS ELU SWISH MISH GELU GELU_TANH"
+    " ROW_TAKE ROW_REACHED ROW_MAX ROW_SUM ROW_NEXT_BEST ROW_BITS",
+    start=0,
+)
+"""docs/xnr.md says what each does. For those named ROW, `b` is the start of a row of values."""
+
+_SHORT_AXIS = 16
+"""The C library pays for each turn of the outer axes, so no shorter one stays innermost."""
+
+
+class UnsupportedError(Exception):
+    """The C library cannot run a variant. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class View:
+    dtype: str
+    offset: int
+    """In bytes."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In values."""
+    constant: bool = False
+    """Whether it lies in the file's data, and not in the arena."""
+
+    @classmethod
+    def packed(cls, dtype: str, offset: int, shape: Sequence[int], constant: bool = False) -> View:
+        if dtype not in TYPES:
+            raise UnsupportedError(f"the C library has no {dtype}; give the model float32 outputs")
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(dtype, offset, tuple(shape), strides, constant)
+
+    @property
+    def is_packed(self) -> bool:
+        packed = self.packed(self.dtype, 0, self.shape).strides
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, packed))
+
+    def reshape(self, *shape: int) -> View:
+        assert self.is_packed and math.prod(shape) == math.prod(self.shape)
+        return self.packed(self.dtype, self.offset, shape, self.constant)
+
+    def transpose(self, *axes: int) -> View:
+        shape = tuple(self.shape[axis] for axis in axes)
+        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in axes))
+
+    def part(self, axis: int, start: int, count: int = 1, step: int = 1) -> View:
+        """So many positions along one axis."""
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + start * strides[axis] * np.dtype(self.dtype).itemsize
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return replace(self, offset=offset, shape=tuple(shape), strides=tuple(strides))
+
+    def broadcast(self, shape: Sequence[int]) -> View:
+        own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(own)), *own))
+
+    def rows(self, axis: int = -1) -> Rows:
+        return Rows(self.part(axis, 0), self.shape[axis], self.strides[axis])
+
+
+class Rows(NamedTuple):
+    starts: View
+    length: int
+    stride: int
+
+
+class Compute(NamedTuple):
+    op: Op
+    y: View
+    a: View
+    b: Rows
+    """All three have one shape. Rows have one value unless the operation is on rows."""
+    layer: str = ""
+
+
+class Launch(NamedTuple):
+    program: Program
+    staging: int
+    """Where the arena holds the start of the program's window: its inputs, then its outputs."""
+
+
+class Steps:
+    def __init__(self, data: Data) -> None:
+        self.arena_bytes = 0
+        self.setup: list[Compute] = []
+        """Done once for each arena."""
+        self.steps: list[Compute | Launch] = []
+        self._data = data
+
+    def new(self, dtype: str, shape: Sequence[int]) -> View:
+        view = View.packed(dtype, self.arena_bytes, shape)
+        self.arena_bytes += aligned(math.prod(shape) * np.dtype(dtype).itemsize)
+        if self.arena_bytes > MAX_ARENA_BYTES:
+            raise UnsupportedError("the host's steps need over 2 GB of memory; use smaller maps")
+        return view
+
+    def constant(self, values: Any, dtype: str) -> View:
+        with np.errstate(over="ignore"):
+            array = np.asarray(values).astype(np.dtype(dtype).newbyteorder("<"))
+        return View.packed(dtype, self._data.add(array.tobytes()), array.shape, constant=True)
+
+    def put(self, y: View, op: Op, a: Any, b: Any = None, layer: str = "") -> View:
+        """`y = op(a, b)`. An operand that is no view is a constant of the type of `y`."""
+        self.steps.append(self._compute(y, op, a, b, layer))
+        return y
+
+    def make(self, dtype: str, op: Op, a: View, b: Any = None) -> View:
+        """The same, into new memory."""
+        other = b.starts if isinstance(b, Rows) else b
+        shape = np.broadcast_shapes(a.shape, getattr(other, "shape", ()))
+        return self.put(self.new(dtype, shape), op, a, b)
+
+    def as_type(self, x: View, dtype: str) -> View:
+        """Packed, and a copy only if need be."""
+        return x if x.dtype == dtype and x.is_packed else self.make(dtype, Op.COPY, x)
+
+    def fill_once(self, y: View, value: float) -> None:
+        self.setup.append(self._compute(y, Op.COPY, value, None, ""))
+
+    def _compute(self, y: View, op: Op, a: Any, b: Any, layer: str) -> Compute:
+        def view(operand: Any) -> View:
+            return operand if isinstance(operand, View) else self.constant(operand, y.dtype)
+
+        rows = b if isinstance(b, Rows) else Rows(view(a if b is None else b), 1, 0)
+        y, a, starts = _simplified([y, view(a).broadcast(y.shape), rows.starts.broadcast(y.shape)])
+        return Compute(op, y, a, rows._replace(starts=starts), layer)
+
+
+class _Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]
+
+
+def _simplified(views: list[View]) -> list[View]:
+    """The same values with the fewest axes, of which the last is long."""
+    axes: list[_Axis] = []
+    for size, strides in zip(views[0].shape, zip(*(view.strides for view in views))):
+        if size == 1:
+            continue
+        if axes and axes[-1].strides == tuple(size * stride for stride in strides):
+            size *= axes.pop().size
+        axes.append(_Axis(size, strides))
+    axes = axes or [_Axis(1, (1,) * len(views))]
+    if axes[-1].size < _SHORT_AXIS:
+        axes.append(axes.pop(axes.index(max(axes))))
+    shape = tuple(axis.size for axis in axes)
+    return [
+        replace(view, shape=shape, strides=tuple(axis.strides[index] for axis in axes))
+        for index, view in enumerate(views)
+    ]
