@@ -50,7 +50,7 @@ FAULTS = [
     Fault("the threshold search misses a tie", "hw/core/threshold_search.py",
           ">= table.data", "> table.data", _UNITS),
     Fault("the post-processor's queue forgets the parts of a pixel", "hw/core/post_process.py",
-          "layouts.MAX_PARTS * CODE_DIGITS", "CODE_DIGITS", f"{_QUEUES} -k post"),
+          "layouts.MAX_PARTS * CODE_DIGITS", "CODE_DIGITS", f"{_QUEUES} -k processors_queue"),
     Fault("a sum saturates a bit too late", "hw/core/requantiser.py",
           " | ~halve & (total[size] != negative)", "", _POST),
     Fault("a finely shifted product wraps", "hw/core/requantiser.py",

@@ -160,36 +160,49 @@ def test_the_store_unit(tmp_path):
     p.check(tmp_path, induction=3, cover=24)
 
 
-def test_the_post_processor(tmp_path):
+def post_processor_timing(claim):
+    """States when results and groups may come, by `claim`: (proof, due, closed, its limit)."""
     p = core_with(ConvSequencer, features.FeatureBuffer, Array, PostProcess)
-    queue, unit = never_overflows(p, "post_process.queue"), p.unit("post_process")
-    drain, halt = p.unit("post_process.drain"), p.signal("halt")
+    unit, queue, halt = p.unit("post_process"), p.unit("post_process.queue"), p.signal("halt")
 
     # A bit for each coming cycle in which a result may reach the queue.
-    marks, due = drain.marks, Signal(Stage.EMIT + 4)
+    marks, due = p.unit("post_process.drain").marks, Signal(Stage.EMIT + 4)
     codes = marks.ends_window & (marks.settings.output == isa.Output.CODES)
     promised = marks.sends_beat << Stage.MULTIPLY | Mux(codes, 0b1111 << Stage.EMIT, 0)
     p.m.d.sync += due.eq(Mux(halt, 0, due >> 1 | promised))
-    p.lemma(due[0], when=queue.i.valid)
+    claim(p, due[0], when=queue.i.valid)
 
-    # The results that the group in the drain has yet to promise.
-    group = unit.array.done.payload.shape()(p.signal("post_process.drain.group"))
-    beats = Mux(marks.quarter == 0, isa.WIDE_BEATS - marks.turn, 0)
-    digits = 4 * (layouts.MAX_PARTS - marks.quarter - (marks.turn != 0))
-    this_pixel = Mux(marks.settings.output == isa.Output.SUMS, beats, digits)[:5]
-    left = p.wire(Mux(group.valid[0], this_pixel + 16 * sum(group.valid[1:]), 0))
-    p.lemma(marks.turn <= marks.settings.last_part_cycle)
-
-    # Groups stop coming a fixed time after `room` has fallen. Until then, a result a cycle comes.
+    # Groups stop coming a fixed time after `room` has fallen.
     closed = Signal(6)
     p.m.d.sync += closed.eq(Mux(unit.feedback.room | halt, 0, closed + ~closed.all()))
     to_drain = Ram.LATENCY + features.LATENCY + array.latency(SHIPPED)
-    level = p.wire(stored(p, "post_process.queue"))
-    p.lemma(level <= queue.depth - 108 + closed)
-    p.lemma(~unit.array.done.valid, when=closed >= to_drain)
-    p.lemma(level + _count(due) + left <= queue.depth, when=closed >= to_drain)
+    claim(p, ~unit.array.done.valid, when=closed >= to_drain)
     p.reach(queue.i.valid & p.past(codes, Stage.EMIT + 1))
+    return p, due, closed, to_drain
+
+
+def test_the_post_processors_results_come_on_time(tmp_path):
+    p, due, *_ = post_processor_timing(Proof.promise)
     p.check(tmp_path, induction=len(due) + 2, cover=40)
+
+
+def test_the_post_processors_queue(tmp_path):
+    """It builds on the proof above: the two together would take the solver far longer."""
+    p, due, closed, to_drain = post_processor_timing(Proof.assume)
+    queue, marks = never_overflows(p, "post_process.queue"), p.unit("post_process.drain").marks
+
+    # The results that the group in the drain has yet to promise.
+    group = layouts.group_marks(SHIPPED)(p.signal("post_process.drain.group"))
+    beats = Mux(marks.quarter == 0, isa.WIDE_BEATS - marks.turn, 0)
+    digits = 4 * (layouts.MAX_PARTS - marks.quarter - (marks.turn != 0))
+    this_pixel = Mux(marks.settings.output == isa.Output.SUMS, beats, digits)[:5]
+    left = p.wire(Mux(group.valid[0], this_pixel + 16 * _count(group.valid[1:]), 0))
+    p.lemma(marks.turn <= marks.settings.last_part_cycle)
+
+    level = p.wire(stored(p, "post_process.queue"))
+    p.lemma(level <= queue.depth - 108 + closed, when=closed <= to_drain)
+    p.lemma(level + _count(due) + left <= queue.depth, when=closed > to_drain)
+    p.check(tmp_path, induction=3, cover=40)
 
 
 def _count(bits):
