@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from host.tools.train import layers
 
 _LANES = 32
-_STEM_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,8 @@ class Member:
     activation_bits: int
     width: int
     """Channels in the middle of the network."""
+    stem_bits: int
+    """Of the weights that meet the pixels."""
 
     def __str__(self) -> str:
         weights = "binary" if self.weight_bits == 1 else f"{self.weight_bits}-bit"
@@ -33,11 +34,11 @@ class Member:
 
 
 FAMILY = (
-    Member(weight_bits=4, activation_bits=4, width=64),
-    Member(weight_bits=2, activation_bits=4, width=64),
-    Member(weight_bits=2, activation_bits=2, width=64),
-    Member(weight_bits=1, activation_bits=2, width=64),
-    Member(weight_bits=1, activation_bits=2, width=32),
+    Member(weight_bits=4, activation_bits=4, width=64, stem_bits=4),
+    Member(weight_bits=2, activation_bits=4, width=64, stem_bits=4),
+    Member(weight_bits=2, activation_bits=2, width=64, stem_bits=2),
+    Member(weight_bits=1, activation_bits=2, width=64, stem_bits=2),
+    Member(weight_bits=1, activation_bits=2, width=32, stem_bits=2),
 )
 """From the most accurate to the fastest."""
 
@@ -51,7 +52,9 @@ class Network(nn.Module):
             layers.block, weight_bits=member.weight_bits, activation_bits=member.activation_bits
         )
         self.pixels = layers.Pixels()
-        self.stem = self.block(3, _LANES, kernel=stride + 2, stride=stride, weight_bits=_STEM_BITS)
+        self.stem = self.block(
+            3, _LANES, kernel=stride + 2, stride=stride, weight_bits=member.stem_bits
+        )
 
     def level(self, inputs: int, outputs: int) -> nn.Sequential:
         """Halves the map."""
