@@ -20,7 +20,8 @@ test: .venv/.tests
 test-long: .venv/.tests test-tensorflow
 	@.ci/need c++:g++ iverilog:iverilog /usr/share/datasets/fashion-mnist:dataset-fashion-mnist $(ARMHF)
 	$(BIN)/pip install --quiet --editable '.[photographs]'
-	$(PYTEST) -m 'long and not tensorflow'
+	$(PYTEST) -m 'long and not tensorflow' --ignore sim_tests/train
+	$(BIN)/pytest -m long sim_tests/train # against the clock, so alone
 	$(BIN)/python -m sim_tests.mutation
 	sim_tests/armhf/run
 	$(BIN)/xnorite bench arm

@@ -100,6 +100,8 @@ def execute(args: argparse.Namespace) -> int:
     with _stopping_on_interrupt(trainer.stop):
         _train(args, trainer, _schedule(args, trainer, started), started)
         cycles, score = trainer.judge(args.output)
+        if args.cycles and cycles > args.cycles:
+            terminal.notice("the trained thresholds need more cycles than --cycles allows")
         terminal.say(f"Wrote {args.output}: {cycles:,} predicted cycles a picture")
         if len(by_class := score.by_class()) <= _CLASSES_SHOWN:
             terminal.say(*(f"  {name}: {value:.3f}" for name, value in by_class.items()))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 from qonnx.transformation.infer_shapes import InferShapes
@@ -27,6 +28,13 @@ BRIEFLY = {
     "detect": ("--steps", 120, "--size", 96),
     "segment": ("--steps", 60, "--size", 48),
 }
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """PyTorch's threads spin while they wait for each other, which starves pytest's workers."""
+    torch.set_num_threads(1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 class Trained(NamedTuple):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from filelock import FileLock
 from PIL import Image
 
 import host
@@ -17,15 +16,13 @@ pytestmark = pytest.mark.long
 
 
 @pytest.fixture
-def train(tmp_path, tmp_path_factory, sim):
+def train(tmp_path, sim):
     def run(folder, minutes):
         path = tmp_path / "model.onnx"
         command = [*COMMAND, "train", folder, "-o", path, "--minutes", str(minutes)]
-        # One at a time, among all of pytest's workers.
-        with FileLock(tmp_path_factory.getbasetemp().parent / "training.lock"):
-            started = time.monotonic()
-            out = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-            seconds = time.monotonic() - started
+        started = time.monotonic()
+        out = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        seconds = time.monotonic() - started
         print(out)
         assert seconds < 60 * minutes
 

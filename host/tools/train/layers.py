@@ -46,7 +46,7 @@ def _weight_quantiser(bits: int) -> type:
         bit_width = bits + 1
         scaling_impl_type = ScalingImplType.CONST
         scaling_const = _WEIGHT_STEP[bits] / 2 * (2**bits - 1)
-        float_to_int_impl = _RoundToOdd
+        float_to_int_impl = _RoundToOdd  # pyright: ignore[reportAssignmentType]
 
     return Odd
 
@@ -57,13 +57,23 @@ class UnitConv(qnn.QuantConv2d):
     A batch norm must follow it.
     """
 
-    def __init__(self, inputs: int, outputs: int, *, kernel: int, stride: int, bits: int) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        kernel: int,
+        bits: int,
+        stride: int = 1,
+        dilation: int = 1,
+    ) -> None:
         super().__init__(
             inputs,
             outputs,
             kernel,
             stride=stride,
-            padding=(kernel - stride + 1) // 2,
+            padding=(kernel - stride + 1) // 2 * dilation,
+            dilation=dilation,
             bias=False,
             weight_quant=_weight_quantiser(bits),
         )
@@ -87,7 +97,6 @@ class _Staircase(torch.autograd.Function):
 
 class _Unsigned(Uint8ActPerTensorFloat):
     scaling_impl_type = ScalingImplType.CONST
-    min_val = 0.0
 
 
 class Activation(qnn.QuantReLU):
@@ -100,7 +109,7 @@ class Activation(qnn.QuantReLU):
         self._step, self._top = step, top
 
     def forward(self, input: Any) -> Any:
-        if torch.jit.is_tracing():
+        if torch.onnx.is_in_onnx_export():
             return super().forward(input)
         return _Staircase.apply(input, self._step, self._top)
 
@@ -112,7 +121,7 @@ class Pixels(qnn.QuantIdentity):
         super().__init__(act_quant=_Unsigned, max_val=1.0)
 
     def forward(self, input: Any) -> Any:
-        return super().forward(input) if torch.jit.is_tracing() else input
+        return super().forward(input) if torch.onnx.is_in_onnx_export() else input
 
 
 def block(
@@ -123,11 +132,14 @@ def block(
     activation_bits: int,
     kernel: int = 3,
     stride: int = 1,
+    dilation: int = 1,
 ) -> nn.Sequential:
     """One layer of the accelerator: the norm and the activation become its thresholds."""
     return nn.Sequential(
         OrderedDict(
-            conv=UnitConv(inputs, outputs, kernel=kernel, stride=stride, bits=weight_bits),
+            conv=UnitConv(
+                inputs, outputs, kernel=kernel, bits=weight_bits, stride=stride, dilation=dilation
+            ),
             norm=nn.BatchNorm2d(outputs),
             activation=Activation(activation_bits),
         )

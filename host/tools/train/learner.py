@@ -14,8 +14,8 @@ from host.tools.train.optimiser import Optimiser
 from host.tools.train.recipes import Recipe
 from host.tools.train.views import Views
 
-_FLIP_TOLERANCE = 1.2
-"""The factor by which a harmless flip may raise the loss."""
+_FLIP_TOLERANCE = 0.2
+"""What a harmless flip may add, as a share of the loss, and of how far that has fallen."""
 
 
 class Learner:
@@ -29,6 +29,7 @@ class Learner:
         self._size = examples.pictures.shape[2:]
         self._optimiser = Optimiser(self.network)
         self._order = self._shuffled()
+        self._first_loss = 0.0
 
     @property
     def where(self) -> str:
@@ -46,6 +47,7 @@ class Learner:
         outputs = self._forward(views.relight(pictures))
         loss = self._recipe.loss(outputs, [self._examples.truths[i] for i in indices], seen)
         self._optimiser.step(loss, progress)
+        self._first_loss = self._first_loss or loss.item()
         return loss.item()
 
     def settle(self, batches: int = 8) -> None:
@@ -69,7 +71,8 @@ class Learner:
         A cell is the same cell upside down, but a 6 is not, and only the pictures can tell.
         """
         self.settle()
-        limit = _FLIP_TOLERANCE * self._loss(examples, None)
+        plain = self._loss(examples, None)
+        limit = plain + _FLIP_TOLERANCE * min(plain, self._first_loss - plain)
         self.flips = [flip for flip in views.FLIPS if self._loss(examples, flip) < limit]
 
     @torch.no_grad()
@@ -81,7 +84,7 @@ class Learner:
             outputs = self._forward(seen.of_maps(self._floats(examples, indices), "nearest"))
             truths = [examples.truths[i] for i in indices]
             total += self._recipe.loss(outputs, truths, seen).item() * len(indices)
-        return total
+        return total / len(examples)
 
     def _forward(self, pictures: Tensor) -> Tensor:
         return self.network(pictures.contiguous(memory_format=torch.channels_last))

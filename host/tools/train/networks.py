@@ -93,8 +93,10 @@ class Detector(Network):
         width = member.width
         self.down1 = self.level(_LANES, width)
         self.down2 = self.level(width, width + _LANES)
+        # Dilated, so that a cell sees the edges of an object that fills most of the picture.
         self.context = nn.Sequential(
-            self.block(width + _LANES, width + _LANES), self.block(width + _LANES, width)
+            self.block(width + _LANES, width + _LANES, dilation=2),
+            self.block(width + _LANES, width, dilation=2),
         )
         self.up1 = nn.Sequential(self.block(2 * width, width, kernel=1), self.block(width, width))
         self.head = _head(width, classes + 4)

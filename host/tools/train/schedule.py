@@ -50,7 +50,7 @@ class ByClock:
         self._start = self._last_validation = time.monotonic()
         self._deadline = deadline
         self._validating, self._scoring = validating, scoring
-        self._progress = 0.0
+        self._progress = self._least_wait = 0.0
 
     @property
     def seconds(self) -> float:
@@ -66,10 +66,10 @@ class ByClock:
 
     def validation_is_due(self, step: int) -> bool:
         now = time.monotonic()
-        wait = min(self.seconds / _VALIDATIONS, _LONGEST_WAIT)
-        wait = max(wait, _TRAINING_PER_VALIDATION * self._validating)
+        wait = max(min(self.seconds / _VALIDATIONS, _LONGEST_WAIT), self._least_wait)
         left = self._start + self.seconds - now
         return now - self._last_validation >= wait and left > wait / 3
 
     def validated(self, seconds: float) -> None:
         self._validating, self._last_validation = seconds, time.monotonic()
+        self._least_wait = _TRAINING_PER_VALIDATION * seconds
