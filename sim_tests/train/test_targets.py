@@ -1,5 +1,6 @@
 """The scores that `xnorite train` must reach with its defaults. They need the machine's cores."""
 
+import json
 import re
 import subprocess
 import time
@@ -10,7 +11,7 @@ import pytest
 from PIL import Image
 
 import host
-from sim_tests.command import COMMAND
+from sim_tests.command import COMMAND, xnorite
 
 pytestmark = pytest.mark.long
 
@@ -35,17 +36,16 @@ def train(tmp_path, sim):
     return run
 
 
-def write_fashion(folder):
-    """400 pictures of each of the first four classes to train on, and their 4,000 test pictures."""
+def write_fashion(folder, part, count):
+    """So many pictures of each of the first four classes."""
     import fashion_mnist
 
-    for source, part, count in (("train", "train", 400), ("t10k", "val", 1000)):
-        pictures, classes = fashion_mnist.read(source)
-        for label, name in enumerate(("T-shirt", "Trouser", "Pullover", "Dress")):
-            (folder / part / name).mkdir(parents=True)
-            for number, pixels in enumerate(pictures[classes == label][:count]):
-                picture = Image.fromarray(pixels).resize((80, 72), Image.Resampling.BICUBIC)
-                picture.save(folder / part / name / f"{number}.jpg")
+    pictures, classes = fashion_mnist.read(part)
+    for label, name in enumerate(("T-shirt", "Trouser", "Pullover", "Dress")):
+        (folder / name).mkdir(parents=True)
+        for number, pixels in enumerate(pictures[classes == label][:count]):
+            picture = Image.fromarray(pixels).resize((80, 72), Image.Resampling.BICUBIC)
+            picture.save(folder / name / f"{number}.jpg")
     return folder
 
 
@@ -59,4 +59,8 @@ def test_white_cells_are_segmented(train, shared):
 
 def test_clothes_are_classified(train, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
-    assert train(write_fashion(tmp_path / "fashion"), minutes=3) >= 0.93
+    train(write_fashion(tmp_path / "train", "train", 400), minutes=3)
+    # The 240 pictures that it holds out are too few to tell 93% from 95%.
+    test, report = write_fashion(tmp_path / "test", "t10k", 1000), tmp_path / "report.json"
+    xnorite("run", tmp_path / "model.onnx", test, "--device", "numpy", "--report", report)
+    assert json.loads(report.read_text())["accuracy"] >= 0.93

@@ -10,7 +10,7 @@ _VALIDATIONS = 10
 _LONGEST_WAIT = 60.0
 _TRAINING_PER_VALIDATION = 15
 """The least time between validations, in lengths of one."""
-_CAUTION = 2.0
+_CAUTION = 1.5
 """The machine may be busier at the end than when the closing work was timed."""
 _SECONDS_TO_EXIT = 2.0
 _STEPS_BETWEEN_VALIDATIONS = 100

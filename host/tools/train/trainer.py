@@ -26,8 +26,7 @@ from host.tools.train.schedule import ByClock, Schedule
 _FLIPS_FROM = 0.2
 """The share of the training that goes without flips, to find which of them are harmless."""
 _PICTURES_FOR_FLIPS = 256
-_PICTURES_FOR_TIMING = 8
-_SCORING_SHARE = 0.1
+_SCORING_SHARE = 0.05
 """Of the time, the most for the final score, unless that leaves very few pictures."""
 _LEAST_SCORED = 100
 _SCORING_BATCH = 16
@@ -75,7 +74,9 @@ class Trainer:
 
     def plan(self, deadline: float) -> ByClock:
         """Times the scoring, and leaves out validation pictures if there are too many for it."""
-        sample = self.validation.at_most(_PICTURES_FOR_TIMING)
+        # A model's first run takes several times as long as the rest.
+        self._score_on_numpy(self._untrained, self.validation.at_most(1))
+        sample = self.validation.at_most(_SCORING_BATCH)
         started = time.monotonic()
         self._score_on_numpy(self._untrained, sample)
         each = (time.monotonic() - started) / len(sample)
