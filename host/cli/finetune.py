@@ -9,8 +9,6 @@ the same file.
 from __future__ import annotations
 
 import argparse
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,19 +27,6 @@ if TYPE_CHECKING:
     from host.tools.finetune.tuner import Tuner
 
 _HELD_OUT = 0.2
-
-
-def _below(limit: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not 0 < value < limit:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and {limit}")
-        return value
-
-    return parse
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     held_out.add_argument(
         "--held-out",
         metavar="SHARE",
-        type=_below(1),
+        type=options.below(1),
         help="the share of each class that is kept aside to measure the accuracy (default: the"
         f" folder's own split, or else {_HELD_OUT})",
     )
@@ -89,7 +74,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--epochs", metavar="N", type=options.at_least(0), default=10, help="default: 10")
     add("--batch", metavar="N", type=options.at_least(2), default=32, help="default: 32")
-    add("--rate", type=_below(1000), default=1.0, help="a factor on the learning rate (default: 1)")
+    add(
+        "--rate",
+        type=options.below(1000),
+        default=1.0,
+        help="a factor on the learning rate (default: 1)",
+    )
     add("--seed", metavar="N", type=options.at_least(0), default=0, help="default: 0")
     add("--keep-statistics", action="store_true", help="do not refresh the batch-norm statistics")
 

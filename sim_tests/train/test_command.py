@@ -18,6 +18,7 @@ from qonnx.transformation.infer_shapes import InferShapes
 import host
 from host import datasets
 from host.tasks.scores import score_for
+from host.tools.train import networks
 from sim_tests.command import COMMAND, xnorite
 from sim_tests.train import drawn
 
@@ -117,7 +118,8 @@ def test_a_seed_gives_the_same_file(folder, tmp_path):
     assert content(1) == content(1) != content(2)
 
 
-def test_fewer_cycles_give_a_faster_network(folder, tmp_path):
+def test_fewer_cycles_give_a_faster_network(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(networks, "FAMILY", networks.FAMILY[::4])  # each takes seconds to try
     command = ("train", folder, "-o", tmp_path / "model.onnx", "--steps", 1, "--size", "64x32")
     usual = predicted(xnorite(*command).out)
     assert predicted(xnorite(*command, "--cycles", usual - 1).out) < usual

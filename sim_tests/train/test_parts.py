@@ -48,7 +48,7 @@ def test_the_clock_leaves_time_to_finish(step_seconds, validating, monkeypatch):
     """Also where a validation takes longer than was thought."""
     now, step, validations = 0.0, 0, 0
     monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
-    plan = schedule.ByClock(600, validating=validating / 1.5, scoring=5)
+    plan = schedule.ByClock(600, validating=validating / 1.5, finishing=5)
     while plan.progress(step) < 1:
         now, step = now + step_seconds, step + 1
         if plan.validation_is_due(step):

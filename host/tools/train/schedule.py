@@ -10,7 +10,7 @@ _VALIDATIONS = 10
 _LONGEST_WAIT = 60.0
 _TRAINING_PER_VALIDATION = 15
 """The least time between validations, in lengths of one."""
-_CAUTION = 1.5
+_CAUTION = 2.0
 """The machine may be busier at the end than when the closing work was timed."""
 _SECONDS_TO_EXIT = 2.0
 _STEPS_BETWEEN_VALIDATIONS = 100
@@ -45,17 +45,17 @@ class BySteps:
 class ByClock:
     """Leaves time before the deadline for a last validation, the export and the final score."""
 
-    def __init__(self, deadline: float, *, validating: float, scoring: float) -> None:
+    def __init__(self, deadline: float, *, validating: float, finishing: float) -> None:
         """`deadline` is a `time.monotonic()`, and the others are estimates in seconds."""
         self._start = self._last_validation = time.monotonic()
         self._deadline = deadline
-        self._validating, self._scoring = validating, scoring
+        self._validating, self._finishing = validating, finishing
         self._progress = self._least_wait = 0.0
 
     @property
     def seconds(self) -> float:
         """For training. Even if there are none, it takes a few steps."""
-        closing = _CAUTION * (self._validating + self._scoring) + _SECONDS_TO_EXIT
+        closing = _CAUTION * (self._validating + self._finishing) + _SECONDS_TO_EXIT
         return self._deadline - closing - self._start
 
     def progress(self, step: int) -> float:

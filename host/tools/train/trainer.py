@@ -28,7 +28,7 @@ _FLIPS_FROM = 0.2
 _PICTURES_FOR_FLIPS = 256
 _SCORING_SHARE = 0.05
 """Of the time, the most for the final score, unless that leaves very few pictures."""
-_LEAST_SCORED = 100
+_LEAST_SCORED = 256
 _SCORING_BATCH = 16
 
 
@@ -67,8 +67,8 @@ class Trainer:
             started = time.monotonic()
             self.learner.settle(batches=1)
             self._untrained = self._export().model()
-            self._exporting = time.monotonic() - started
             self.cycles = predicted_cycles(self._untrained)
+            self._compiling = time.monotonic() - started
             if self.cycles <= most_cycles:
                 break
 
@@ -82,10 +82,9 @@ class Trainer:
         each = (time.monotonic() - started) / len(sample)
         affordable = int(_SCORING_SHARE * (deadline - started) / each)
         self.validation = self.validation.at_most(max(affordable, _LEAST_SCORED))
-        scoring = each * len(self.validation)
-        return ByClock(
-            deadline, validating=self._exporting + scoring, scoring=self._exporting + scoring
-        )
+        # Of the last validation; and again of judging the file and unloading PyTorch.
+        closing = self._compiling + each * len(self.validation)
+        return ByClock(deadline, validating=closing, finishing=closing)
 
     def stop(self) -> None:
         """Makes `train` validate once more, and end."""
