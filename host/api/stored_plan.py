@@ -22,6 +22,8 @@ _LAUNCH_CYCLES = 80_000
 """About what Python spends on a launch on the board, in the accelerator's cycles."""
 _WORTHWHILE = 0.25
 """A larger batch is stored if it might save this share of a sample's time."""
+_LONGEST_CYCLES = 200_000
+"""A batch that takes longer does not grow: planning that is slow, and gains little or loses."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,9 @@ AnyPlan = Union[Plan, StoredPlan]
 
 def _gains_from_more(executable: Executable) -> bool:
     """The samples of a batch share its launches, and the loading of its weights."""
-    shared = whole = 0.0
-    for program in executable.programs:
-        weights = program.list_at - program.image_at
-        shared += _LAUNCH_CYCLES + weights / isa.BEAT_BYTES * timing.BEAT
-        whole += _LAUNCH_CYCLES + program.predicted[-1]
-    return shared * (1 - 1 / _GROWTH) > _WORTHWHILE * whole
+    programs = executable.programs
+    cycles = sum(program.predicted[-1] for program in programs)
+    starting = _LAUNCH_CYCLES * len(programs)
+    weights = sum(program.list_at - program.image_at for program in programs)
+    saving = (starting + weights / isa.BEAT_BYTES * timing.BEAT) * (1 - 1 / _GROWTH)
+    return cycles <= _LONGEST_CYCLES and saving > _WORTHWHILE * (starting + cycles)
