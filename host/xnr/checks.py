@@ -189,6 +189,14 @@ def _check_geometry(op: net.Op, inputs: Sequence[net.Tensor], output: net.Tensor
     _require(bounds.shape(op, inputs) == output.shape, "the output's shape")
 
 
+def _treats_pixels_alike(op: net.HostOp) -> bool:
+    if isinstance(op, host_ops.Layer):
+        return isinstance(op.node, g.Elementwise) and op.node.per_channel
+    if isinstance(op, host_ops.ToFloat) and (op.scale.ndim, op.offset.ndim) != (1, 1):
+        return False
+    return all(step.per_channel for step in getattr(op, "steps", ()))
+
+
 def _check_host_op(op: net.HostOp, network: net.Network, input_dtypes: dict[str, str]) -> None:
     """Nodes whose fields set their cost are checked by rule; the rest by running them."""
     inputs, output = [network.tensors[name] for name in op.inputs], network.tensors[op.output]
@@ -214,11 +222,20 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtypes: dict[str,
     elif isinstance(op, host_ops.ToInteger):
         _require(0 < abs(op.unit) < math.inf, "the unit")
 
+    # Two pixels say all about an operation that treats each alike, however large its map.
+    alike = _treats_pixels_alike(op) and len(inputs) == 1 and len(output.shape) == 3
+    alike = alike and inputs[0].shape[:-1] == output.shape[:-1]
+
+    def tried(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (1, 2, 1, shape[-1]) if alike else (1, *shape)
+
     def sample(name: str) -> Any:
         tensor = network.tensors[name]
         dtype = input_dtypes.get(name, "int32" if tensor.bounds else "float32")
-        ends = np.array(tensor.bounds or (0, 0), dtype)
-        return np.resize(ends, (1, *tensor.shape))
+        low, high = np.array(tensor.bounds or (0, 0), dtype)
+        x = np.full(tried(tensor.shape), low)
+        x.reshape(-1)[x.size // 2 :] = high
+        return x
 
     try:
         y = op.compute(*map(sample, op.inputs))
@@ -228,5 +245,5 @@ def _check_host_op(op: net.HostOp, network: net.Network, input_dtypes: dict[str,
             raise
         y = host_ops.run_steps(op.steps, sample(op.inputs[0]).astype(np.float32))
         y = np.zeros(y.shape, np.int32)
-    _require(y.shape == (1, *output.shape), "the output's shape")
+    _require(y.shape == tried(output.shape), "the output's shape")
     _require(y.dtype.kind in "iu" or not output.bounds, "the output's type")
