@@ -2,8 +2,9 @@
 
     fetch     gives its commands to each of load, weight_ring, sequencer and store
     DDR -> load -> features -+-> array -> post_process -> store -> DDR, or features
-    DDR -> weight_ring ------+                 |        / |   |
-    DDR -> load ----------------------> stream_buffer  vector search
+    DDR -> weight_ring ------+                 |          | | |
+    DDR -> load ----------------------> stream_buffer ----+ | search
+                                                          vector
 
 All that is wider than a bit goes through `connect`, which checks the widths and directions.
 """
