@@ -69,6 +69,10 @@ def run(
     for result in arm.measure(arm_rows, models, armhf or arm.USUAL_PYTHON):
         emulated.append(result)
         progress(sum(costs[: len(rows) + len(timings) + len(emulated)]) / sum(costs))
+    shares = {result["name"]: result["microseconds"] for result in emulated}
+    for result in counted:
+        if result["peer"]:
+            result["arm_microseconds"] = shares.get(result["peer"]["arm_row"])
     return {
         "clock_mhz": SHIPPED.clock_mhz,
         "macs_per_cycle": SHIPPED.macs_per_cycle,

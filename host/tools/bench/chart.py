@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any
 
+from host.tools.bench.rows import against_peer
+
 _WIDTH, _LEFT, _BARS, _BAR, _GAP, _TOP = 860, 230, 400, 15, 14, 62
 _PEER = "#9aa4b1"
 _OURS = ("#1565c0", "#7fb2ea")
@@ -15,16 +17,17 @@ def draw(rows: Sequence[dict[str, Any]]) -> str:
     """A group of bars for each measured row that has a peer, each against the peer's time."""
     parts, y = [], _TOP
     for row in rows:
-        if not (row["peer"] and row["runs"]):
+        if not (row["peer"] and row["runs"] and against_peer(row, row["runs"][0])):
             continue
         peer = row["peer"]["microseconds"]
         bars = [(peer, _PEER, f"{row['peer']['name']}: {peer / 1000:.3g} ms")]
         for number, run in enumerate(row["runs"]):
+            own = against_peer(row, run) or 0
             caption = (
-                f"{run['microseconds'] / 1000:.3g} ms at {run['megabytes_per_second']:,} MB/s,"
-                f" {peer / run['microseconds']:.1f} times as fast"
+                f"{own / 1000:.3g} ms at {run['megabytes_per_second']:,} MB/s,"
+                f" {peer / own:.1f} times as fast"
             )
-            bars.append((run["microseconds"], _OURS[min(number, 1)], caption))
+            bars.append((own, _OURS[min(number, 1)], caption))
         longest = max(time for time, _, _ in bars)
         middle = y + len(bars) * _BAR / 2 + 4
         parts.append(_text(_LEFT - 10, middle, row["work"], 'text-anchor="end" font-size="13"'))
@@ -38,7 +41,7 @@ def draw(rows: Sequence[dict[str, Any]]) -> str:
         y += _GAP
     title = "Time against each peer; shorter is faster"
     caveat = (
-        "Blue: xnorite's simulated cycles at 100 MHz, without the ARM's share."
+        "Blue: simulated cycles at 100 MHz, with the ARM's estimated share for whole networks."
         " Grey: published, timed on boards."
     )
     return "\n".join(

@@ -31,7 +31,7 @@ Part = dict[str, Any]
 class _Count(NamedTuple):
     parts: list[Part]
     whole: bool = True
-    """Whether one launch did it all, with no MACs on the host."""
+    """Whether one launch did it all, and left no more MACs to the host than it may."""
 
 
 def measure(row: Row, speeds: Sequence[int], models: Path) -> dict[str, Any]:
@@ -62,6 +62,7 @@ def measure(row: Row, speeds: Sequence[int], models: Path) -> dict[str, Any]:
         "limit": row.limit,
         "target": row.target,
         "met": met,
+        "arm_microseconds": None,
         "runs": runs,
     }
 
@@ -112,7 +113,7 @@ def _network(network: Network, samples: int, speed: int, models: Path) -> _Count
         if layer["where"] == "accelerator" and (layer["cycles"] or layer["macs"])
     ]
     host_macs = sum(layer["macs"] for layer in layers if layer["where"] == "host")
-    return _Count(parts, whole=result.report["launches"] == 1 and host_macs == 0)
+    return _Count(parts, whole=result.report["launches"] == 1 and host_macs <= network.host_macs)
 
 
 def _compare(work: str, found: host.Result, expected: host.Result) -> None:

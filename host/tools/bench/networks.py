@@ -14,7 +14,7 @@ from host import demo, inputs
 from host.api import loading
 from host.api.model import LoadedModel
 
-_LARQ_MEAN = _LARQ_STD = 127.5
+_LARQ_SCALING = {"mean": 127.5, "std": 127.5}
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Network:
     """Within the folder of models; None for the bundled demo."""
     calibrated: bool = False
     """Whether it is calibrated, on the pictures that lie beside it."""
+    host_macs: int = 0
+    """Of its float layers, which it may leave to the host."""
 
     @classmethod
     def workload(cls, name: str, calibrated: bool = False) -> Network:
@@ -38,8 +40,12 @@ class Network:
         options: dict[str, Any] = {}
         if self.calibrated or path.parent.name == "workloads":
             with np.load(path.with_name(f"{self.name}.npz")) as stored:
-                meta, pictures = json.loads(str(stored["meta"])), stored["pixels"]
-            options = {"mean": meta.get("mean", _LARQ_MEAN), "std": meta.get("std", _LARQ_STD)}
+                meta = json.loads(str(stored["meta"]))
+                pictures = stored["pixels" if "pixels" in stored else "images"]
+            if path.suffix == ".tflite":
+                options.update(_LARQ_SCALING)
+            elif path.parent.name == "workloads":
+                options.update(mean=meta["mean"], std=meta["std"])
             options["calibration"] = pictures if self.calibrated else None
         model = loading.load(path, **options)
         return model, inputs.random_pixels(model, samples)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
 from host.tools.bench import layers
 from host.tools.bench.layers import Layer
@@ -32,6 +33,8 @@ class Peer:
     name: str
     microseconds: float
     source: str
+    arm_row: str | None = None
+    """Where its time includes its processor: the row that counts our ARM's share."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,13 @@ class Row:
     @property
     def files(self) -> set[str]:
         return {network.file for network in self.networks if network.file}
+
+
+def against_peer(row: dict[str, Any], run: dict[str, Any]) -> float | None:
+    """Our microseconds for the part of the time that a result's peer states, if they are known."""
+    if row["peer"]["arm_row"] is None:
+        return run["microseconds"]
+    return row["arm_microseconds"] and run["microseconds"] + row["arm_microseconds"]
 
 
 def _tca(microseconds: list[int], source: str) -> Peer:
@@ -106,7 +116,8 @@ _OTHER_NETWORKS = Row(
     target=int(statistics.geometric_mean(_FIRST_CORE_CYCLES.values()) / 5),
     networks=tuple(Network.workload(name, calibrated=True) for name in _FIRST_CORE_CYCLES),
 )
-_LARQ_ON_PI = Peer("Larq on a Pi 4's four cores", 12_100, SOURCES["larq"])
+_LARQ_ON_PI = Peer("Larq on a Pi 4's four cores", 12_100, SOURCES["larq"], "arm-quicknet")
+_BLUEOIL_ON_LMNET = Peer("Blueoil on a DE10-Nano", 6769, SOURCES["blueoil"], "arm-lmnet")
 _LARGE_ON_TCA = _tca([min(dict(layers.TCA_MICROSECONDS["LmSegnetV1"])[layers.LARGE])], "blueoil")
 
 ROWS = (
@@ -120,9 +131,9 @@ ROWS = (
         "LMNet, one picture",
         18_700,
         22_000,
-        Peer("Blueoil, ARM included", 6769, SOURCES["blueoil"]),
-        networks=(Network(LMNET),),
+        networks=(Network(LMNET, host_macs=10_240),),
     ),
+    _network("lmnet-whole", "LMNet", 22_000, Network(LMNET, calibrated=True), _BLUEOIL_ON_LMNET),
     Row(
         "cnv",
         "CNV-W1A2, one picture",
@@ -135,7 +146,7 @@ ROWS = (
         "CNV-W1A1, one picture",
         17_600,
         21_000,
-        Peer("FINN on a PYNQ-Z2", 1582, SOURCES["finn-latency"]),
+        Peer("FINN on a PYNQ-Z2", 1582, SOURCES["finn-latency"], "arm-cnv"),
         networks=(Network("qonnx/models/cnv_w1a1.onnx.gz"),),
     ),
     Row(
@@ -143,7 +154,7 @@ ROWS = (
         "CNV-W1A2, each of 16 pictures",
         10_700,
         10_300,
-        Peer("FINN, 3,050 a second", 1e6 / 3050, SOURCES["finn-rate"]),
+        Peer("FINN, 3,050 a second", 1e6 / 3050, SOURCES["finn-rate"], "arm-cnv"),
         networks=(Network(CNV),),
         samples=16,
     ),
