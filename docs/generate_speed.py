@@ -1,6 +1,6 @@
 """Writes the benchmark's figures into the README, speed.md and speed.svg, from speed.json.
 
-xnorite bench --json docs/speed.json
+xnorite bench --ddr 1200 --json docs/speed.json
 python docs/generate_speed.py
 """
 

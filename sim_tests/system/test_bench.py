@@ -1,7 +1,7 @@
 """The benchmark, and the cycle counts that must not get worse.
 
-After a change that moves them on purpose, store the new ones with
-    xnorite bench quick --ddr 1200 --json sim_tests/system/cycles.json
+They are those of the manual. After a change that moves them on purpose, docs/generate_speed.py
+says how to store new ones.
 """
 
 import csv
@@ -22,7 +22,7 @@ from sim_tests.command import xnorite
 
 BASELINE = {
     row["name"]: row["runs"][0]["cycles"]
-    for row in json.loads(Path(__file__).with_name("cycles.json").read_text())["cycles"]
+    for row in json.loads((Path(__file__).parents[2] / "docs/speed.json").read_text())["cycles"]
 }
 QUICK = bench.choose(["quick"])
 EVERY_ROW = [
