@@ -121,7 +121,8 @@ def _lays_out_a_picture(op: HostOp, spec: InputSpec) -> bool:
     is_picture = len(spec.shape) == 3 and spec.channel_axis in (0, 2)
     if not (is_picture and isinstance(op, host_ops.Layer) and op.whole):
         return False
-    if not isinstance(node := op.node, g.Permute):
+    node = op.node
+    if not isinstance(node, g.Permute) or isinstance(node, g.Unpack):
         return False
     own = View.packed("uint8", 0, spec.shape)
     wanted = own.transpose(1, 2, 0) if spec.channel_axis == 0 else own
