@@ -75,7 +75,6 @@ class ConvSequencer(wiring.Component):
         steps = Loops(m, [c.last_step])
 
         reading, channels_read = self._read_channels(m, starts_block, pacer.channels_free, schedule)
-        reports = self._finish(m, ends_group & group.ends_command)
         may_end = Signal()
         m.d.sync += may_end.eq(
             self.feedback.room & channels_read & (pacer.may_open | ~opens_command)
@@ -89,7 +88,9 @@ class ConvSequencer(wiring.Component):
             schedule.group.ends_window.eq(group.ends_window),
             schedule.group.opens_block.eq(opens_block),
             schedule.group.opens_command.eq(opens_command),
-            schedule.group.reports.eq(reports & group.ends_command),
+            schedule.group.reports.eq(
+                self._finish(m, ends_group & group.ends_command) & group.ends_command
+            ),
             *(schedule.group.settings[name].eq(c[name]) for name, _ in layouts.SETTINGS),
             pacer.ended.valid.eq(ends_group),
             pacer.ended.payload.eq(schedule.group),

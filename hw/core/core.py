@@ -2,9 +2,8 @@
 
     fetch     gives its commands to each of load, weight_ring, sequencer and store
     DDR -> load -> features -+-> array -> post_process -> store -> DDR, or features
-    DDR -> weight_ring ------+                 |          | | |
-    DDR -> load ----------------------> stream_buffer ----+ | search
-                                                          vector
+    DDR -> weight_ring ------+                 |        / |   |
+    DDR -> load ----------------------> stream_buffer  vector search
 
 All that is wider than a bit goes through `connect`, which checks the widths and directions.
 """

@@ -15,7 +15,7 @@ from amaranth.lib.wiring import In, Out
 
 from hw import isa
 from hw.core import layouts
-from hw.lib.streams import complement, fires
+from hw.lib.streams import fires
 
 WORD_BITS = 8 * isa.PICTURE_WORD_BYTES
 BEAT_WORDS = layouts.BEAT // WORD_BITS
@@ -74,8 +74,8 @@ class PicturePacker(wiring.Component):
         final = Signal()
         words = Mux(paired.opens_run, 0, count)
         completes = words == paired.style.last_word
-        offers = ~moves | is_paired & (completes | paired.ends_command)
-        m.d.sync += offered.eq(offers)
+        with m.If(moves):
+            m.d.sync += offered.eq(is_paired & (completes | paired.ends_command))
         with m.If(moves & is_paired):
             m.d.sync += [
                 count.eq(Mux(completes, 0, words + 1)),
@@ -88,57 +88,41 @@ class PicturePacker(wiring.Component):
             for bit, plane in enumerate(planes):
                 m.d.sync += plane.eq(_shifted(plane, paired, above, bit))
 
-        leaves = self._send(m, planes, address, offered, complete, final)
-        # That a cell is offered while the last is being sent has a flip-flop of its own.
-        unhindered = complement(m, offers & (offered | self.o.valid & ~leaves))
-        m.d.comb += moves.eq(unhindered | leaves)
+        has_room = self._send(m, planes, address, offered, complete, final)
+        m.d.comb += moves.eq(~offered | has_room)
         m.d.sync += self.busy.eq(self.i.valid | is_fetched | is_paired | offered | self.o.valid)
         return m
 
     def _fetch(self, m: Module, moves: Value, fetched: data.View, is_fetched: Signal) -> Value:
-        """Fills `fetched`, and gives the beat that lay in the same place of the upper line.
-
-        A beat's last word is set aside, so that `i.ready` need not depend on `moves`.
-        """
+        """Fills `fetched`, and gives the beat that lay in the same place of the upper line."""
         m.submodules.line = line = Memory(shape=layouts.BEAT, depth=isa.TALL_RUN_BEATS, init=[])
         write, read = line.write_port(), line.read_port()
         beat, parcel = self.i.payload, self.i.payload.parcel
         place = Signal.like(fetched.place)
         beats_before = Signal.like(write.addr)
         index = Mux(beat.opens_run, 0, beats_before)
-        used_up = Signal()
         m.d.comb += [
-            self.i.ready.eq(used_up | beat.style.is_upper_line),
+            self.i.ready.eq(moves & (beat.style.is_upper_line | place.all())),
             write.en.eq(self.i.valid & beat.style.is_upper_line),
             write.addr.eq(index),
             write.data.eq(parcel.write.data),
-            read.en.eq(moves & (place == 0)),
+            read.en.eq(moves),
             read.addr.eq(index),
         ]
         with m.If(fires(self.i)):
             m.d.sync += beats_before.eq(index + 1)
-
-        last_word = Signal(WORD_BITS, reset_less=True)
-        ends_command = Signal()
-        m.d.sync += used_up.eq(moves & (place == BEAT_WORDS - 2))
-        with m.If(place == BEAT_WORDS - 2):
-            m.d.sync += [
-                last_word.eq(parcel.write.data[-WORD_BITS:]),
-                ends_command.eq(parcel.ends_command),
-            ]
-        words = Cat(parcel.write.data[:-WORD_BITS], last_word)
-        has_word = (place != 0) | self.i.valid & ~beat.style.is_upper_line
+        has_word = self.i.valid & ~beat.style.is_upper_line
         with m.If(moves):
             m.d.sync += [
                 is_fetched.eq(has_word),
                 place.eq(place + has_word),
-                fetched.data.eq(words.word_select(place, WORD_BITS)),
+                fetched.data.eq(parcel.write.data.word_select(place, WORD_BITS)),
                 fetched.place.eq(place),
+                fetched.address.eq(parcel.write.address),
+                fetched.style.eq(beat.style),
                 fetched.opens_run.eq(beat.opens_run & (place == 0)),
-                fetched.ends_command.eq(ends_command & place.all()),
+                fetched.ends_command.eq(parcel.ends_command & place.all()),
             ]
-            with m.If(place == 0):
-                m.d.sync += [fetched.address.eq(parcel.write.address), fetched.style.eq(beat.style)]
         return read.data
 
     def _send(
@@ -150,12 +134,12 @@ class PicturePacker(wiring.Component):
         complete: Value,
         final: Value,
     ) -> Value:
-        """Takes the cell that is `offered`, and says whether the last one leaves in this cycle."""
+        """Says whether the cell that is `offered` is taken in this cycle."""
         halves = [Signal(layouts.BEAT, reset_less=True, name="cell") for _ in range(2)]
         upper = Signal()
         ends_command = Signal()
         write = self.o.payload.write
-        leaves = self.o.ready & upper
+        has_room = ~self.o.valid | self.o.ready & upper
         m.d.comb += [
             write.data.eq(Mux(upper, halves[1], halves[0])),
             self.o.payload.ends_command.eq(ends_command & upper),
@@ -165,7 +149,7 @@ class PicturePacker(wiring.Component):
         m.d.comb += [write.address.eq(place), write.mask.eq(counts.replicate(2))]
         with m.If(fires(self.o)):
             m.d.sync += [upper.eq(~upper), place.eq(place + 2)]
-        with m.If(~self.o.valid | leaves):
+        with m.If(has_room):
             m.d.sync += [
                 self.o.valid.eq(offered),
                 halves[0].eq(Cat(planes[:4])),
@@ -174,7 +158,7 @@ class PicturePacker(wiring.Component):
                 counts.eq(complete),
                 ends_command.eq(final),
             ]
-        return leaves
+        return has_room
 
 
 def _shifted(plane: Value, word: data.View, above: Value, bit: int) -> Value:
