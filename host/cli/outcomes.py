@@ -77,7 +77,7 @@ class Outcomes:
         if self._labels and self._labels.truth:
             return self._labels.truth[index]
         picture = self._samples.picture(index)
-        return self._examples[picture].label if picture in self._examples else None
+        return self._examples[picture].label if picture and picture in self._examples else None
 
 
 def _contents(prediction: Prediction) -> str:

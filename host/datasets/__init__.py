@@ -44,5 +44,5 @@ def open_dataset(root: Path, kind: str | None, notice: Notice) -> Dataset:
     if dataset.kind == "detect" and not any(len(each.boxes) for each in dataset.examples):
         raise XnoriteError(f"the {dataset.format} labels in {root} hold no boxes")
     if dataset.kind == "segment" and len(dataset.classes) < 2:
-        raise XnoriteError(f"every mask in {root} is all {dataset.classes[0]}")
+        raise XnoriteError(f"every mask in {root} is all {''.join(dataset.classes)}")
     return dataset

@@ -34,4 +34,5 @@ def _stretched(values: NDArray[np.float32], length: int) -> NDArray[np.float32]:
     before = positions.astype(np.intp)
     after = np.minimum(before + 1, last)
     share = (positions - before).astype(np.float32)[:, None]
-    return values[before] + (values[after] - values[before]) * share
+    stretched = values[before] + (values[after] - values[before]) * share
+    return stretched.astype(np.float32, copy=False)

@@ -138,7 +138,7 @@ class MeanAveragePrecision(Score):
 
     def by_class(self) -> dict[str, float]:
         return {
-            name: _average_precision(found, objects)
+            name: _average_precision(found, int(objects))
             for name, found, objects in zip(self.task.classes, self._found, self._objects)
             if objects
         }

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from host.compiler.array import recipes
 from host.compiler.array.kernel import Kernel
 from host.compiler.array.recipes import NO_DIGIT, Recipe
-from host.target.layout import ceil_div
 from hw import isa
 from hw.config import Config
 
@@ -128,7 +127,7 @@ def cut(kernel: Kernel, groups: list[Pairs], ring_words: int, config: Config) ->
     pairs = len(needs)
     count = min(max(int(np.ceil(so_far[-1] / room).max()), 1), pairs)
     while True:
-        edges = ceil_div(np.arange(count + 1) * pairs, count)
+        edges = (np.arange(count + 1) * pairs + count - 1) // count
         fits = (np.diff(so_far[edges], axis=0) <= room).all(axis=1)
         if (fits | (np.diff(edges) == 1)).all():
             break

@@ -160,7 +160,9 @@ def _are_foreign(folders: tuple[str, ...], classes: Classes) -> bool:
 
 def _new_classes(path: Path, names: tuple[str, ...]) -> Classes:
     if len(names) < 2:
-        raise XnoriteError(f"{path} has only the class {names[0]}; a classifier needs two or more")
+        raise XnoriteError(
+            f"{path} has only the class {''.join(names)}; a classifier needs two or more"
+        )
     return Classes(len(names), names, are_new=True)
 
 

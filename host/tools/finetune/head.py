@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -120,7 +120,7 @@ class _Writer:
         proto.add_initialiser(self._model, numpy_helper.from_array(values.astype("float32"), name))
         return name
 
-    def node(self, operator: str, inputs: list[str], name: str = "", **options: object) -> str:
+    def node(self, operator: str, inputs: list[str], name: str = "", **options: Any) -> str:
         name = proto.fresh(self._model, name or f"classifier_{operator}")
         self._model.graph.node.append(helper.make_node(operator, inputs, [name], name, **options))
         return name

@@ -59,12 +59,12 @@ def refuse_macs(op: HostOp) -> None:
 def _layer(op: host_ops.Layer, steps: Steps, shape: Shape, inputs: tuple[View, ...]) -> View:
     node, x = op.node, inputs[0]
     if isinstance(node, g.Permute):
-        if op.whole:
-            return _permuted(node, steps, x, "int32")
         if isinstance(node, g.Unpack):
             words = steps.as_type(x, "int32").reshape(math.prod(x.shape), 1)
             bits = steps.constant(np.arange(g.WORD_BITS), "int32")
             x = steps.make("float32", Op.ROW_BITS, bits, words.rows())
+        if op.whole:
+            return _permuted(node, steps, x, "int32")
         return steps.as_type(_permuted(node, steps, x, "float32"), node.dtype)
     dtype = "float64" if op.whole else "float32"
     if isinstance(node, g.Elementwise):
