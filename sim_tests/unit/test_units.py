@@ -150,7 +150,7 @@ def test_the_packer_puts_the_latest_words_in_the_lanes(words, tall):
             found += await receive(ctx, dut.o, 1, pause=0.3 if len(found) % 3 else 0.97)
         assert [(p.write.address, p.write.data) for p in found if p.write.mask] == expected
 
-    simulate(dut, bench, sender(dut.i, sent, pause=0.3 * (words < 3)))
+    simulate(dut, bench, sender(dut.i, sent))
 
 
 def test_narrow_words_fill_only_their_groups_of_the_ring():
