@@ -106,7 +106,6 @@ _FIRST_CORE_CYCLES = {
     "react_poly": 881_537,
     "espcn_shuffle": 127_553,
     "espcn_nnrc": 496_234,
-    "kws_w3a3": 35_939,
 }
 """Revision 1 was predicted to take these. The target is a fifth of their geometric mean."""
 _OTHER_NETWORKS = Row(
