@@ -151,7 +151,7 @@ ROWS = (
     Row(
         "cnv-batch",
         "CNV-W1A2, each of 16 pictures",
-        10_700,
+        None,
         10_300,
         Peer("FINN, 3,050 a second", 1e6 / 3050, SOURCES["finn-rate"], "arm-cnv"),
         networks=(Network(CNV),),
