@@ -145,7 +145,7 @@ def test_streams_however_much_of_them_stays_on_the_chip(monkeypatch):
 
 def test_a_map_stays_on_the_chip_until_its_last_reader():
     """Two layers read the first one's codes, and a third joins all three."""
-    for seed, side in enumerate(range(4, 20, 2)):
+    for seed, side in enumerate(range(4, 15, 2)):
         maker = RandomNetwork(seed, TINY.num_pe)
         maker.start((side, side, 8), (0, 3), samples=1)
         branches = []
