@@ -17,7 +17,7 @@ def from_values(m: Module, values: Sequence[Value]) -> list[Value]:
     spare_bits = Const(0, _SQUARE - layouts.STREAM_VALUE)
     lanes = _filled([Cat(value, spare_bits) for value in values], isa.QWORD_LANES)
     planes = bitslice.transpose(m, list(map(Cat, lanes[:_SQUARE], lanes[_SQUARE:])))
-    return list(map(Cat, planes[::2], planes[1::2]))[: isa.STREAM_DIGITS]
+    return [Cat(planes[2 * digit :][:2]) for digit in range(isa.STREAM_DIGITS)]
 
 
 def to_values(m: Module, qwords: Sequence[Value]) -> list[Value]:
