@@ -48,13 +48,15 @@ class Drain(wiring.Component):
         next_quarter = (quarter + quarters)[: len(quarter) + 1]
         last_part, last_turn = next_quarter[-1], turn == settings.last_part_cycle
         ends_pixel = draining & last_part & last_turn
+        # These are not read back from `marks`, which a linter would take for a loop.
+        opens_part, opens_pixel = Signal(), Signal()
         m.d.comb += [
-            marks.opens_part.eq(draining & (turn == 0)),
-            marks.opens_pixel.eq(marks.opens_part & (quarter == 0)),
-            marks.opens_block.eq(marks.opens_pixel & group.opens_block),
-            marks.ends_window.eq(
-                marks.opens_part & (~settings.pools | last_part & group.ends_window[0])
-            ),
+            opens_part.eq(draining & (turn == 0)),
+            opens_pixel.eq(opens_part & (quarter == 0)),
+            marks.opens_part.eq(opens_part),
+            marks.opens_pixel.eq(opens_pixel),
+            marks.opens_block.eq(opens_pixel & group.opens_block),
+            marks.ends_window.eq(opens_part & (~settings.pools | last_part & group.ends_window[0])),
             marks.sends_beat.eq(draining & (quarter == 0) & (settings.output == isa.Output.SUMS)),
             marks.reports.eq(ends_pixel & group.reports & ~Cat(group.valid, 0)[1]),
             marks.turn.eq(turn),
