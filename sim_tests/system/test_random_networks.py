@@ -14,11 +14,13 @@ from sim_tests.system import random_networks
 IN_CI = 40
 REASONS = ("grouped layer on float values", "fixed point cannot hold", "its input is float")
 """Why a layer with quantised weights may run on the host."""
+MEAN_BY_ROWS = 1073
+"""This seed's network reads its input with the channels last, but has a mean for each row."""
 
 
 def seeds(quick, total):
-    slow = [pytest.param(seed, marks=pytest.mark.long) for seed in range(quick, total)]
-    return [*range(quick), *slow]
+    slow = [seed for seed in range(quick, total) if seed != MEAN_BY_ROWS]
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in slow)]
 
 
 def load(seed, folder):
@@ -47,6 +49,13 @@ def test_integer_model_agrees_with_qonnx(seed, tmp_path):
     for op in model.network().ops:
         if isinstance(op, HostOp) and op.macs and op.name not in case.float_layers:
             assert any(reason in op.why for reason in REASONS)
+
+
+def test_a_mean_for_each_row_is_refused_and_the_own_input_agrees(tmp_path):
+    with pytest.raises(host.XnoriteError, match="5 values, but the model's 5x2x2 input has 2"):
+        load(MEAN_BY_ROWS, tmp_path)
+    case = random_networks.case(MEAN_BY_ROWS)
+    assert_agrees(checked_outputs(host.load(tmp_path / "random.onnx"), case.x), case.y)
 
 
 @pytest.mark.parametrize("seed", seeds(6, 100))
