@@ -26,7 +26,8 @@ class Fault(NamedTuple):
 
 
 _RANDOM = "system/test_random_layers.py -k tiny"
-_BUS, _QUEUES, _UNITS = "formal/test_bus.py", "formal/test_queues.py", "unit/test_units.py"
+_BUS, _ROUTING = "formal/test_bus.py -k master", "formal/test_bus.py -k reader"
+_QUEUES, _UNITS = "formal/test_queues.py", "unit/test_units.py"
 _TILINGS = "system/test_tilings.py"
 _POST, _LISTS = "unit/test_post_process.py", "unit/test_command_lists.py -k tiny"
 _FAULTS = "system/test_faults.py -k"
@@ -40,6 +41,10 @@ FAULTS = [
           f"{_FAULTS} abort"),
     Fault("the interrupt does not wait for the write fence", "hw/core/dma.py",
           "unfenced.eq(1)", "unfenced.eq(0)", _BUS),
+    Fault("weights come back to the load unit", "hw/core/arbiter.py",
+          'READERS.index("weights")', 'READERS.index("load")', _ROUTING),
+    Fault("a read's last beat takes the next read's tag", "hw/core/dma.py",
+          "delay(m, oldest.tag, 1)", "oldest.tag", _ROUTING),
     Fault("the load unit's credit forgets its own lag", "hw/core/load.py",
           "QUEUE_BEATS - 2 * layouts.READ_BURST", "QUEUE_BEATS - layouts.READ_BURST",
           f"{_QUEUES} -k load"),

@@ -129,6 +129,13 @@ class Proof:
     def assume(self, claim, when=Const(1)):  # noqa: B008
         self.m.d.comb += Assume(~when.bool() | claim, src_loc_at=1)
 
+    @contextlib.contextmanager
+    def proved_elsewhere(self):
+        """Takes on trust what another proof, of a design that is at least as free, has shown."""
+        trusting = {"promise": self.assume, "lemma": self.assume, "reach": lambda state: None}
+        with mock.patch.multiple(self, **trusting):
+            yield
+
     def reach(self, state):
         """Shows that the assumptions leave the design free to get somewhere."""
         self.m.d.comb += Cover(state, src_loc_at=1)

@@ -1,6 +1,7 @@
 """No queue is offered a payload while it is full, whatever the commands say.
 
 A queue cannot stall its source, which goes by credits, or by a margin for what is in flight.
+What these proofs assume of read data is proved in `routing.py`.
 """
 
 from amaranth import Cat, Mux, Signal
@@ -41,6 +42,12 @@ def never_overflows(p, path):
     p.promise(stored(p, path) + queue.i.valid <= queue.depth)
     p.reach(queue.i.valid)
     return queue
+
+
+def holds_until_taken(p, request):
+    """So the read that the arbiter copied a cycle before it says `ready` is the one that counts."""
+    waited = p.past(request.valid & ~request.ready & ~p.signal("halt"))
+    p.promise(request.valid & (request.payload.as_value() == p.past(request.payload)), when=waited)
 
 
 def test_a_queue_gives_back_what_it_took_in_order(tmp_path):
@@ -85,6 +92,7 @@ def test_the_load_unit(tmp_path):
     asked = Mux(fires(request), request.payload.beats, 0)
     p.m.d.sync += owed.eq(Mux(p.signal("halt"), 0, owed + asked - response.valid))
     p.assume(owed != 0, when=response.valid)
+    holds_until_taken(p, request)
 
     claimed, taken, freed, room = (
         p.signal(f"load.{name}") for name in ("claimed", "taken", "freed", "room")
@@ -112,6 +120,7 @@ def test_the_command_queues(tmp_path):
         second.eq(Mux(halt | (remaining == 0), 0, Mux(ends, 0, second) | asked)),
     ]
     p.assume((first != 0) & (response.payload.last == (first == 1)), when=response.valid)
+    holds_until_taken(p, request)
 
     in_flight, arriving = p.signal("fetch.in_flight"), p.signal("fetch.valid")
     p.lemma((in_flight == (first != 0) + (second != 0)) & ((first != 0) | (second == 0)))
