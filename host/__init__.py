@@ -1,6 +1,6 @@
-"""Runs networks with 1-bit weights on the xnorite accelerator, its simulation or its model.
+"""Runs vision networks on the xnorite accelerator, its simulation or its model.
 
-Public are the names below and the modules `blueoil`, `training` and `winograd`.
+Public are the names below and the modules `blueoil`, `training`, `winograd` and `demo`.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""Every ```python and ```sh block of the manual runs, a page's blocks in order in one folder."""
+"""The manual's links lead somewhere, and its ```python and ```sh blocks run, page by page."""
 
 import os
 import re
@@ -18,11 +18,9 @@ COMMAND = re.compile(r"^ *[^#\s]", re.MULTILINE)
 BIN = os.path.dirname(sys.executable)
 # The real Makefile, told that this environment is installed already.
 MAKE = shlex.join(["make", "-C", str(ROOT), "--assume-old=.venv/.product", f"BIN={BIN}"])
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
-]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [page for page in MANUAL if BLOCK.search(page.read_text("utf-8"))]
+LOCAL_LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 
 def run_page(page, folder):
@@ -45,6 +43,24 @@ def run_page(page, folder):
         )
         assert ran.returncode == 0, f"{code}\n{ran.stdout}\n{ran.stderr}"
     assert commands, f"nothing in {page.name} was run"
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_its_heading(page):
+    for name, anchor in LOCAL_LINK.findall(page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.is_file(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / name for name, _ in LOCAL_LINK.findall(MANUAL[0].read_text("utf-8"))}
+    assert linked >= set(MANUAL[1:])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
