@@ -4,8 +4,9 @@ import pytest
 import torch
 from brevitas.nn import QuantReLU
 
-from host.tools.train import layers, schedule
-from host.tools.train.views import FLIPS, Jitter, Views
+from host.tools.train import layers, networks, schedule
+from host.tools.train.recipes import RECIPES
+from host.tools.train.views import FLIPS, Jitter, Views, relight
 
 
 @pytest.mark.parametrize("bits", [2, 4])
@@ -41,6 +42,24 @@ def test_points_move_with_their_pictures():
     point = torch.tensor([column, row]) / sides * 2 - 1
     expected = (views.of_points(point.expand(count, 1, 2))[:, 0] + 1) / 2 * sides
     assert (found - expected).abs().max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("task", "truth"),
+    [
+        ("classify", torch.tensor(1)),
+        ("detect", torch.tensor([[1, -0.5, -0.5, 0.5, 0.5]])),
+        ("segment", torch.zeros(32, 32, dtype=torch.uint8)),
+    ],
+)
+def test_the_loss_follows_the_network_to_another_device(task, truth):
+    """PyTorch's `meta` device stands in for a GPU: it too refuses to meet the CPU's tensors."""
+    recipe = RECIPES[task]
+    network = recipe.network(networks.FAMILY[0], 2).to("meta")
+    views = Views.random(2, (32, 32), recipe.jitter, list(FLIPS))
+    pictures = relight(views.of_maps(torch.empty(2, 3, 32, 32, device="meta"), "bilinear"))
+    recipe.loss(network(pictures), [truth, truth], views).backward()
+    assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
 @pytest.mark.parametrize(("step_seconds", "validating"), [(0.01, 0.5), (0.3, 3), (2, 20)])
