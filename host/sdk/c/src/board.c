@@ -153,11 +153,5 @@ xnorite_status xnr_open_board(xnr_port **port, xnorite_error *error)
         .close = close_board,
     };
     open_parts(self, &parts);
-    if ((status = self->port.failure.status)) {
-        xnr_fail(error, status, "%s", self->port.failure.message);
-        close_board(&self->port);
-        return status;
-    }
-    *port = &self->port;
-    return XNORITE_OK;
+    return xnr_finish_opening(&self->port, port, error);
 }

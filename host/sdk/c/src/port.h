@@ -25,6 +25,20 @@ struct xnr_port {
     void (*close)(xnr_port *);
 };
 
+/* Hands a new port to the caller, or closes it and reports its failure. */
+static inline xnorite_status xnr_finish_opening(xnr_port *port, xnr_port **opened,
+                                                xnorite_error *error)
+{
+    xnorite_status status = port->failure.status;
+    if (status) {
+        xnr_fail(error, status, "%s", port->failure.message);
+        port->close(port);
+        return status;
+    }
+    *opened = port;
+    return XNORITE_OK;
+}
+
 xnorite_status xnr_open_board(xnr_port **port, xnorite_error *error);
 xnorite_status xnr_open_sim(xnr_port **port, xnorite_error *error);
 /* The device owns the port from here on, even if this fails. */

@@ -180,13 +180,5 @@ xnorite_status xnr_open_sim(xnr_port **opened, xnorite_error *error)
         port->memory_bytes = MOST_BYTES_ON_32_BITS;
     if (!port->failure.status && !(port->memory = calloc(port->memory_bytes, 1)))
         xnr_no_memory(&port->failure);
-
-    xnorite_status status = port->failure.status;
-    if (status) {
-        xnr_fail(error, status, "%s", port->failure.message);
-        close_simulator(port);
-        return status;
-    }
-    *opened = port;
-    return XNORITE_OK;
+    return xnr_finish_opening(port, opened, error);
 }
