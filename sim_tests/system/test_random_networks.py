@@ -44,11 +44,16 @@ def test_integer_model_agrees_with_qonnx(seed, tmp_path):
     for x in (case.pixels, case.x):
         assert_agrees(checked_outputs(model, x), case.y)
         assert verify(model, x).ok
-    loading.save(tmp_path / "random.xnr", model, SHIPPED)
-    assert_agrees(checked_outputs(host.load(tmp_path / "random.xnr"), case.pixels), case.y)
     for op in model.network().ops:
         if isinstance(op, HostOp) and op.macs and op.name not in case.float_layers:
             assert any(reason in op.why for reason in REASONS)
+
+
+@pytest.mark.parametrize("seed", seeds(IN_CI, 300))
+def test_the_compiled_file_agrees_too(seed, tmp_path):
+    case, model = load(seed, tmp_path)
+    loading.save(tmp_path / "random.xnr", model, SHIPPED)
+    assert_agrees(checked_outputs(host.load(tmp_path / "random.xnr"), case.pixels), case.y)
 
 
 def test_a_mean_for_each_row_is_refused_and_the_own_input_agrees(tmp_path):
