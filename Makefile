@@ -6,8 +6,10 @@ TENSORFLOW := .venv/tensorflow
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ARMHF := arm-linux-gnueabihf-gcc:gcc-arm-linux-gnueabihf qemu-arm:qemu-user \
 	/usr/arm-linux-gnueabihf/include/stdio.h:libc6-dev-armhf-cross
+FASHION := /usr/share/datasets/fashion-mnist:dataset-fashion-mnist
 
 .PHONY: demo test test-long test-tensorflow lint
+.PHONY: long-pytest long-scripts long-mutation long-installed long-training
 
 demo: .venv/.product
 	@.ci/need c++:g++
@@ -17,14 +19,30 @@ test: .venv/.tests
 	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools tclsh:tcl $(ARMHF)
 	$(PYTEST)
 
-test-long: .venv/.tests test-tensorflow
-	@.ci/need c++:g++ iverilog:iverilog /usr/share/datasets/fashion-mnist:dataset-fashion-mnist $(ARMHF)
-	$(BIN)/pip install --quiet --editable '.[photographs]'
+test-long: long-pytest long-scripts long-training
+
+long-pytest: .venv/.tests
+	@.ci/need c++:g++ iverilog:iverilog verilator:verilator $(FASHION) $(ARMHF)
+	$(BIN)/pip install --quiet --editable '.[ecp5,photographs]'
 	$(PYTEST) -m 'long and not tensorflow' --ignore sim_tests/train
-	$(BIN)/pytest -m long sim_tests/train # against the clock, so alone
+
+# Each of these keeps to one core.
+long-scripts:
+	$(MAKE) --jobs=2 --output-sync long-mutation long-installed test-tensorflow
+
+long-mutation: .venv/.tests
 	$(BIN)/python -m sim_tests.mutation
+
+long-installed: .venv/.tests
+	@.ci/need git:git $(ARMHF)
+	.ci/package git
 	sim_tests/armhf/run
 	$(BIN)/xnorite bench arm
+
+# These run against the clock, so they get the machine to themselves.
+long-training: .venv/.tests
+	@.ci/need $(FASHION)
+	$(BIN)/pytest -m long -s sim_tests/train
 
 test-tensorflow: $(TENSORFLOW)/.installed
 	$(TENSORFLOW)/bin/pytest -m tensorflow sim_tests/host/importers/test_against_tensorflow.py
