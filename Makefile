@@ -19,7 +19,7 @@ test: .venv/.tests
 	@.ci/need c++:g++ iverilog:iverilog verilator:verilator dtc:device-tree-compiler mkimage:u-boot-tools tclsh:tcl $(ARMHF)
 	$(PYTEST)
 
-test-long: long-pytest long-scripts long-training
+test-long: long-training long-scripts long-pytest
 
 long-pytest: .venv/.tests
 	@.ci/need c++:g++ iverilog:iverilog verilator:verilator $(FASHION) $(ARMHF)
