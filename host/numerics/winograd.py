@@ -38,10 +38,8 @@ def input_transform(x: Any, tile: Any = (4, 4), kernel: Any = (3, 3), padding: A
 
 def weight_transform(w: Any, tile: Any = (4, 4)) -> Array:
     """`u` [Th * Tw][C][O], so that `v @ u` is what `output_transform` takes."""
-    w = geometry.numbers("w", w, "OHWI").astype(np.float32, copy=False)
-    vertical, horizontal = map(_matrices, *_checked(tile, w.shape[1:3]))
-    matrix = np.kron(vertical.g, horizontal.g)
-    taps = np.ascontiguousarray(w.reshape(len(w), -1).T).reshape(matrix.shape[1], -1)
+    w = geometry.numbers("w", w, "OHWI")
+    matrix, taps = _weight_factors(w, *_checked(tile, w.shape[1:3]))
     return (matrix @ taps).reshape(len(matrix), -1, len(w))
 
 
@@ -69,14 +67,26 @@ def conv2d(x: Any, w: Any, tile: Any = (4, 4), padding: Any = 0) -> Array:
     tile, kernel = _checked(tile, w.shape[1:3])
     padding = geometry.sides(padding)
     height, width = geometry.output_size(x.shape[1:3], kernel, padding=padding)
-    (step, _), _ = _tiling((height, width), tile, kernel)
-    u = weight_transform(w, tile)
+    if tile == (8, 1):  # these go column by column, so swap the picture's axes
+        swapped = conv2d(x.swapaxes(1, 2), w.swapaxes(1, 2), (1, 8), (*padding[2:], *padding[:2]))
+        return np.ascontiguousarray(swapped.swapaxes(1, 2))
+    (step_y, step_x), (_, across) = _tiling((height, width), tile, kernel)
+    vertical, horizontal = map(_matrices, tile, kernel)
+    matrix, taps = _weight_factors(w, tile, kernel)
     bands = _bands(x, tile, kernel, padding)
     y = np.empty((len(x), height, width, len(w)), np.float32)
     for samples, rows in im2col.parts(bands):
-        part = y[samples, rows.start * step : rows.stop * step]
-        m = _transform_bands(bands[samples, rows], tile, kernel) @ u
-        part[...] = output_transform(m, part.shape[1:3], tile, kernel)
+        v = _transform_bands(bands[samples, rows], tile, kernel)
+        half = np.empty((tile[0], v.shape[1], step_x, len(w)), np.float32)
+        # All of `u` and `m` would overflow the cache, so take one row of the tile at a time.
+        for row in range(tile[0]):
+            points = slice(row * tile[1], (row + 1) * tile[1])
+            m = v[points] @ (matrix[points] @ taps).reshape(tile[1], -1, len(w))
+            np.matmul(horizontal.at, m.swapaxes(0, 1), out=half[row])
+        lines = vertical.at @ half.reshape(tile[0], -1, across * step_x * len(w)).swapaxes(0, 1)
+        part = y[samples, rows.start * step_y : rows.stop * step_y]
+        maps = lines.reshape(len(part), -1, across * step_x, len(w))
+        part[...] = maps[:, : part.shape[1], :width]
     return y
 
 
@@ -119,6 +129,14 @@ def _tiling(size: Pair, tile: Pair, kernel: Pair) -> tuple[Pair, Pair]:
     """The outputs of one tile, and the tiles that cover an output of `size`."""
     step_y, step_x = tile[0] - kernel[0] + 1, tile[1] - kernel[1] + 1
     return (step_y, step_x), (-(-size[0] // step_y), -(-size[1] // step_x))
+
+
+def _weight_factors(w: Array, tile: Pair, kernel: Pair) -> tuple[Array, Array]:
+    """[Th * Tw][taps] and [taps][C * O], whose product is `u`."""
+    vertical, horizontal = map(_matrices, tile, kernel)
+    matrix = np.kron(vertical.g, horizontal.g)
+    taps = np.ascontiguousarray(w.reshape(len(w), -1).T, np.float32)
+    return matrix, taps.reshape(matrix.shape[1], -1)
 
 
 def _bands(x: Array, tile: Pair, kernel: Pair, padding: Sides) -> Array:
