@@ -23,8 +23,8 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*command, status=0, given=b""):
-    ran = subprocess.run(command, input=given, capture_output=True, timeout=600)
+def run(*command, status=0, given=b"", seconds=600):
+    ran = subprocess.run(command, input=given, capture_output=True, timeout=seconds)
     assert ran.returncode == status, ran.stderr.decode()
     assert len(ran.stderr.splitlines()) == bool(status)
     return (ran.stderr if status else ran.stdout).decode()
@@ -163,6 +163,7 @@ def test_fuzzed_files(turns, sdk, tmp_path):
     parts = [sdk / f"objects/tools/{name}.o" for name in ("npy", "npz", "inflate", "samples")]
     sources = [HERE / "fuzz.c", *parts, sdk / "libxnorite.a"]
     run("cc", *CHECKED.split(), "-Wall", "-I", sdk, "-I", sdk / "include", *sources, "-lm")
+    seconds = 600 + turns / 100  # A turn takes about 4 ms on a slow machine.
     for name in ("m.xnr", "x.npy", "x.npz"):
-        accepted, refused = map(int, run("./a.out", name, str(turns)).split())
+        accepted, refused = map(int, run("./a.out", name, str(turns), seconds=seconds).split())
         assert min(accepted, refused) > turns / 50
