@@ -22,11 +22,15 @@ def load(model, folder):
     return read_graph(path)
 
 
-def output(graph, x):
-    """Also holds every tensor to the shape that the graph gives it."""
+def tensors(graph, x):
+    """Also holds each to the shape that the graph gives it."""
     values = evaluate.run(graph, x, keep=True)
     assert {name: value.shape[1:] for name, value in values.items()} == graph.shapes
-    return values[graph.output]
+    return values
+
+
+def output(graph, x):
+    return tensors(graph, x)[graph.output]
 
 
 def kinds(graph):

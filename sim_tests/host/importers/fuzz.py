@@ -19,7 +19,7 @@ from host import XnoriteError
 from host.importers import blueoil, read_graph
 from host.importers.larq import binary, builtin
 from host.importers.qonnx import domains
-from sim_tests.host.importers.files import Frozen, Lite, output
+from sim_tests.host.importers.files import Frozen, Lite, tensors
 from sim_tests.host.importers.seeds import SEEDS
 
 MEMORY_BYTES = 1 << 30
@@ -131,7 +131,7 @@ def read(path):
     if graph and sum(math.prod(graph.shapes[n.output]) + graph.macs(n) for n in graph.nodes) < 1e6:
         reach = [sum(getattr(node, "padding", ())) for node in graph.nodes]
         if max(reach) < 1000:
-            output(graph, np.ones((2, *graph.shapes[graph.input]), graph.inputs[0].dtype))
+            tensors(graph, np.ones((2, *graph.shapes[graph.input]), graph.inputs[0].dtype))
     return message
 
 
