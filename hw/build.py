@@ -185,7 +185,7 @@ def _estimate(board: Board, config: Config, folder: Path) -> None:
 
 
 def _time_on_ecp5(config: Config, seed: int, folder: Path) -> None:
-    print(f"Placing and routing on an {ecp5.DEVICE}, which takes about 20 minutes", flush=True)
+    print(f"Placing and routing on an {ecp5.DEVICE}, which takes 10 to 20 minutes", flush=True)
     timing = ecp5.place_and_route(_core(config), config.clock_mhz, seed, folder)
     fmax, met = timing.fmax_mhz, timing.fmax_mhz >= config.clock_mhz
     _report(folder, "nextpnr", config, fmax_mhz=round(fmax, 2), timing_met=met, cells=timing.cells)
