@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # TensorFlow limits the versions of NumPy and protobuf, so it has an environment of its own.
 TENSORFLOW := .venv/tensorflow
+# Where each core has its own process, the threads of BLAS and PyTorch only get in each other's way.
+ONE_THREAD := OMP_NUM_THREADS=1
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ARMHF := arm-linux-gnueabihf-gcc:gcc-arm-linux-gnueabihf qemu-arm:qemu-user \
 	/usr/arm-linux-gnueabihf/include/stdio.h:libc6-dev-armhf-cross
@@ -24,11 +26,11 @@ test-long: long-training long-scripts long-pytest
 long-pytest: .venv/.tests
 	@.ci/need c++:g++ iverilog:iverilog verilator:verilator $(FASHION) $(ARMHF)
 	$(BIN)/pip install --quiet --editable '.[ecp5,photographs]'
-	$(PYTEST) -m 'long and not tensorflow' --ignore sim_tests/train
+	$(ONE_THREAD) $(PYTEST) -m 'long and not tensorflow' --ignore sim_tests/train
 
 # Each of these keeps to one core.
 long-scripts:
-	$(MAKE) --jobs=2 --output-sync long-mutation long-installed test-tensorflow
+	$(ONE_THREAD) $(MAKE) --jobs=2 --output-sync long-mutation long-installed test-tensorflow
 
 long-mutation: .venv/.tests
 	$(BIN)/python -m sim_tests.mutation
