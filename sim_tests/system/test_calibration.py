@@ -21,10 +21,13 @@ from sim_tests.system.float_networks import FloatNetwork, pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*input quantiser")
 
+BEYOND_ITS_RANGE = 328
+"""This network pools a test picture that is far darker than all of its calibration samples."""
 
-def seeds(quick, total):
-    slow = [pytest.param(seed, marks=pytest.mark.long) for seed in range(quick, total)]
-    return [*range(quick), *slow]
+
+def seeds(quick, total, but=None):
+    slow = [seed for seed in range(quick, total) if seed != but]
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in slow)]
 
 
 def error(y, expected):
@@ -56,7 +59,7 @@ def random_model(seed, folder):
     return made, path, model
 
 
-@pytest.mark.parametrize("seed", seeds(12, 400))
+@pytest.mark.parametrize("seed", seeds(12, 400, but=BEYOND_ITS_RANGE))
 def test_random_float_networks_stay_near_float(seed, tmp_path):
     made, path, model = random_model(seed, tmp_path)
     pixels = pictures(made.rng, 4, made.shape)
@@ -68,6 +71,25 @@ def test_random_float_networks_stay_near_float(seed, tmp_path):
     assert launches(model) == 1 or made.needs_host
     loading.save(tmp_path / "float.xnr", model, SHIPPED)
     assert np.array_equal(run_checked(host.load(tmp_path / "float.xnr"), pixels), y)
+
+
+def test_a_clipped_picture_is_reported_and_more_samples_mend_it(tmp_path):
+    made = FloatNetwork(BEYOND_ITS_RANGE)
+    path = made.sketch.save(tmp_path / "float.onnx")
+    samples, pixels, more = (pictures(made.rng, count, made.shape) for count in (24, 4, 76))
+    expected = in_float(path, normalised(pixels, made.mean, made.std))
+    dark = pixels[3:]
+
+    def saturated(model, given):
+        return sum(layer.rounding.saturated for layer in verify(model, given).layers)
+
+    narrow = host.load(path, made.mean, made.std, calibration=samples)
+    assert saturated(narrow, dark) > 0 == saturated(narrow, pixels[:3])
+    assert error(run_checked(narrow, pixels[:3]), expected[:3]) < 0.02
+
+    wide = host.load(path, made.mean, made.std, calibration=np.concatenate([samples, more]))
+    assert saturated(wide, dark) == 0
+    assert error(run_checked(wide, pixels), expected) < 0.02
 
 
 @pytest.mark.parametrize("seed", seeds(4, 60))
