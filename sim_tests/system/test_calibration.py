@@ -16,18 +16,14 @@ from hw.config import SHIPPED
 from sim_tests.command import xnorite
 from sim_tests.network_rules import checked_outputs, run_checked
 from sim_tests.qonnx_oracle import SAME, Sketch
+from sim_tests.seeds import seeds
 from sim_tests.system import random_networks
 from sim_tests.system.float_networks import FloatNetwork, pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*input quantiser")
 
 BEYOND_ITS_RANGE = 328
-"""This network pools a test picture that is far darker than all of its calibration samples."""
-
-
-def seeds(quick, total, but=None):
-    slow = [seed for seed in range(quick, total) if seed != but]
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in slow)]
+"""This network pools a test picture that is far darker than all of its first 24 samples."""
 
 
 def error(y, expected):
@@ -52,16 +48,20 @@ def launches(model):
     return sum(before and not after for before, after in zip(places, places[1:]))
 
 
-def random_model(seed, folder):
+def saturated(model, x):
+    return sum(layer.rounding.saturated for layer in verify(model, x).layers)
+
+
+def random_model(seed, folder, count=24):
     made = FloatNetwork(seed)
     path = made.sketch.save(folder / "float.onnx")
-    model = host.load(path, made.mean, made.std, calibration=pictures(made.rng, 24, made.shape))
+    model = host.load(path, made.mean, made.std, calibration=pictures(made.rng, count, made.shape))
     return made, path, model
 
 
-@pytest.mark.parametrize("seed", seeds(12, 400, but=BEYOND_ITS_RANGE))
+@pytest.mark.parametrize("seed", seeds(12, 400))
 def test_random_float_networks_stay_near_float(seed, tmp_path):
-    made, path, model = random_model(seed, tmp_path)
+    made, path, model = random_model(seed, tmp_path, 100 if seed == BEYOND_ITS_RANGE else 24)
     pixels = pictures(made.rng, 4, made.shape)
     x = normalised(pixels, made.mean, made.std)
     expected = in_float(path, x)
@@ -79,9 +79,6 @@ def test_a_clipped_picture_is_reported_and_more_samples_mend_it(tmp_path):
     samples, pixels, more = (pictures(made.rng, count, made.shape) for count in (24, 4, 76))
     expected = in_float(path, normalised(pixels, made.mean, made.std))
     dark = pixels[3:]
-
-    def saturated(model, given):
-        return sum(layer.rounding.saturated for layer in verify(model, given).layers)
 
     narrow = host.load(path, made.mean, made.std, calibration=samples)
     assert saturated(narrow, dark) > 0 == saturated(narrow, pixels[:3])
@@ -138,8 +135,8 @@ def test_inputs_beyond_the_range_saturate(small):
     model = host.load(path, calibration=x)
     far, further = (run_checked(model, x * factor) for factor in (1e4, 1e30))
     assert np.isfinite(far).all() and np.array_equal(far, further)
-    assert sum(layer.rounding.saturated for layer in verify(model, x * 4).layers) > 100
-    assert sum(layer.rounding.saturated for layer in verify(model, x).layers) == 0
+    assert saturated(model, x * 4) > 100
+    assert saturated(model, x) == 0
 
 
 def test_memory_does_not_grow_with_the_samples(small):

@@ -9,6 +9,7 @@ from host.ir.network import HostOp
 from host.tools.verify import verify
 from hw.config import SHIPPED
 from sim_tests.network_rules import checked_outputs
+from sim_tests.seeds import seeds
 from sim_tests.system import random_networks
 
 IN_CI = 40
@@ -16,11 +17,6 @@ REASONS = ("grouped layer on float values", "fixed point cannot hold", "its inpu
 """Why a layer with quantised weights may run on the host."""
 MEAN_BY_ROWS = 1073
 """This seed's network reads its input with the channels last, but has a mean for each row."""
-
-
-def seeds(quick, total):
-    slow = [seed for seed in range(quick, total) if seed != MEAN_BY_ROWS]
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in slow)]
 
 
 def load(seed, folder):
@@ -38,7 +34,7 @@ def assert_agrees(outputs, expected):
         np.testing.assert_allclose(y, right, rtol=0, atol=2e-5 * max(1, np.abs(right).max()))
 
 
-@pytest.mark.parametrize("seed", seeds(IN_CI, 2000))
+@pytest.mark.parametrize("seed", seeds(IN_CI, 2000, but=MEAN_BY_ROWS))
 def test_integer_model_agrees_with_qonnx(seed, tmp_path):
     case, model = load(seed, tmp_path)
     for x in (case.pixels, case.x):
